@@ -1,0 +1,139 @@
+// The RLE/bit-packed hybrid: https://parquet.apache.org/docs/file-format/data-pages/encodings/
+#include "common/batch.cuh"
+#include "common/chain.cuh"
+
+struct Run {
+  u32 header_bytes, size, count;  // the size is 0 if no run is here
+  bool packed;
+};
+
+// Reads run headers, with the stream's description in registers.
+struct RunReader {
+  Words words;
+  u32 bit_width;
+
+  DEVICE explicit RunReader(const Runs& runs) : words(runs.bytes), bit_width(runs.bit_width) {}
+
+  DEVICE Run at(u32 position) const {
+    u32 header = words.load32(position), header_bytes = 1;
+    if (header & 0x80) {
+      const u32 last_bytes = ~header & 0x80808080u;
+      header_bytes = last_bytes ? __ffs(last_bytes) / 8 : 5;
+      header &= low_bits(header_bytes * 8);
+      header = (header & 0x7f) | (header >> 1 & 0x3f80) | (header >> 2 & 0x1fc000) | (header >> 3 & 0xfe00000);
+      if (!last_bytes) header |= words.load32(position + 4) << 28;
+    } else {
+      header &= 0x7f;
+    }
+    const i32 left = words.size - position - header_bytes;
+    const u32 length = header >> 1;
+    if (header % 2 == 0) {
+      const i32 value_bytes = (bit_width + 7) / 8;
+      return {header_bytes, left < value_bytes ? 0 : header_bytes + value_bytes, length, false};
+    }
+    if (left < 0) return {};
+    if ((u64)length * bit_width <= (u32)left) {
+      return {header_bytes, header_bytes + length * bit_width, min(length, 1u << 28) * 8, true};
+    }
+    // Impala ends the last run at its last value.
+    const u32 count = min(left / bit_width, 1u << 28) * 8 + left % bit_width * 8 / bit_width;
+    return {header_bytes, header_bytes + left, count, true};
+  }
+
+  DEVICE u32 repeated_value(u32 position, const Run& run) const {
+    return words.load32(position + run.header_bytes) & low_bits((bit_width + 7) / 8 * 8);
+  }
+};
+
+DEVICE Runs& runs_of(Page& page, Stream stream) {
+  return stream == Stream::Repetition ? page.repetition : stream == Stream::Definition ? page.definition : page.indices;
+}
+
+// Leaves a checkpoint for each tile of a stream, or stores the one value of a constant stream.
+// Grid:    a block for each stream.
+// Failure: fewer levels than the page's header says. Too few indices show where they are used.
+KERNEL(RUN_THREADS) index_runs(const Batch<RunsJob> batch) {
+  __shared__ Chain<RUN_THREADS> chain;
+  const RunsJob* job = block_job(batch);
+  if (!job) return;
+  Page& page = batch.pages[job->page];
+  Runs& runs = runs_of(page, job->stream);
+  const RunReader reader(runs);
+  const u32 wanted = page.num_levels;
+
+  u64 found = wanted;
+  if (runs.framing != Framing::BitPacked) {
+    const Run first = reader.at(0);
+    if (first.size && !first.packed && first.count >= wanted) {
+      if (threadIdx.x == 0) {
+        runs.expanded.as<u32>()[0] = min(reader.repeated_value(0, first), runs.ceiling);
+        runs.item_bytes = 0;
+      }
+    } else {
+      const Span<Checkpoint> checkpoints = runs.checkpoints;
+      const auto item_at = [&](u32 position) {
+        const Run run = reader.at(position);
+        return Item{run.size, run.count};
+      };
+      const auto mark_tiles = [&](u32 position, Item item, u64 before) {
+        const u32 end = min(before + item.count, (u64)wanted);
+        for (u32 tile = tiles_of(min(before, (u64)wanted)); tile * TILE_VALUES < end; tile++) {
+          checkpoints[tile] = {position, (u32)before};
+        }
+      };
+      found = chain.walk(0, runs.bytes.size, wanted, item_at, mark_tiles).count;
+    }
+  }
+  if (threadIdx.x != 0) return;
+  runs.available = min(found, (u64)wanted);
+  if (found < wanted && job->stream != Stream::Indices) fail(batch, job->page, Fault::TooFewLevels);
+}
+
+template <class T>
+DEVICE void expand_tile(const Runs& runs, u32 tile) {
+  const RunReader reader(runs);
+  const Span<T> expanded = runs.expanded.as<T>();
+  const u32 end = min((tile + 1) * TILE_VALUES, runs.available), width = reader.bit_width, mask = low_bits(width);
+  const u32 ceiling = runs.ceiling;
+  const Checkpoint checkpoint = runs.checkpoints[tile];
+  u32 position = checkpoint.position, done = tile * TILE_VALUES, skipped = done - checkpoint.first_value;
+  while (done < end) {
+    const Run run = reader.at(position);
+    const u32 count = min(run.count - skipped, end - done);
+    if (run.packed) {
+      const u32 start = position + run.header_bytes + skipped / 8 * width;
+#pragma unroll 4
+      for (u32 i = lane_id(); i < count; i += 32) {
+        expanded[done + i] = min(reader.words.load_bits(start, (skipped % 8 + i) * width) & mask, ceiling);
+      }
+    } else {
+      const T value = min(reader.repeated_value(position, run), ceiling);
+      for (u32 i = lane_id(); i < count; i += 32) expanded[done + i] = value;
+    }
+    position += run.size;
+    done += count;
+    skipped = 0;
+  }
+}
+
+DEVICE void expand_top_bit_first(const Runs& runs, u32 tile) {
+  const u32 end = min((tile + 1) * TILE_VALUES, runs.available);
+  for (u32 i = tile * TILE_VALUES + lane_id(); i < end; i += 32) {
+    const u64 bit = (u64)i * runs.bit_width;
+    const u32 bits = __byte_perm(Words(runs.bytes).load32(bit / 8), 0, 0x0123) << bit % 8;
+    runs.expanded[i] = min(bits >> (32 - runs.bit_width), runs.ceiling);
+  }
+}
+
+// Expands a stream into one, two or four bytes for each value.
+// Grid: a warp for each tile, which reads the tile's runs in turn while its lanes share each run's values.
+KERNEL(TILE_THREADS) expand_runs(const Batch<RunsJob> batch) {
+  const auto work = warp_tile(batch);
+  if (!work) return;
+  const Runs& runs = runs_of(batch.pages[work.job->page], work.job->stream);
+  if (work.tile * TILE_VALUES >= runs.available) return;
+  if (runs.framing == Framing::BitPacked) return expand_top_bit_first(runs, work.tile);
+  if (runs.item_bytes == 1) expand_tile<u8>(runs, work.tile);
+  if (runs.item_bytes == 2) expand_tile<u16>(runs, work.tile);
+  if (runs.item_bytes == 4) expand_tile<u32>(runs, work.tile);
+}
