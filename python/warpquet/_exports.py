@@ -1,0 +1,35 @@
+"""The Arrow PyCapsule methods, which tables and columns share."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from warpquet import _native
+
+
+class ArrowExports:
+    """The host methods copy from a GPU. The device methods give the memory where it is."""
+
+    _native: _native.Table | _native.Column
+
+    def __arrow_c_schema__(self) -> object:
+        return self._native.export_schema()
+
+    def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
+        return self._native.export_array(requested_schema, False)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._native.export_stream(requested_schema, False)
+
+    def __arrow_c_device_array__(self, requested_schema: object = None, **options: object) -> tuple[object, object]:
+        _refuse(options)
+        return self._native.export_array(requested_schema, True)
+
+    def __arrow_c_device_stream__(self, requested_schema: object = None, **options: object) -> object:
+        _refuse(options)
+        return self._native.export_stream(requested_schema, True)
+
+
+def _refuse(options: dict[str, object]) -> None:
+    if unknown := [name for name, value in options.items() if value is not None]:
+        raise NotImplementedError(f"unknown keyword arguments: {', '.join(unknown)}")

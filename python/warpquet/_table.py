@@ -1,0 +1,143 @@
+"""`Table`, the result of a read."""
+
+from __future__ import annotations
+
+from warpquet._column import Column
+from warpquet._exports import ArrowExports
+from warpquet._process import device_name
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+    import pandas
+    import polars
+    import pyarrow
+
+    from warpquet import _native
+    from warpquet._process import Device
+
+
+class Table(ArrowExports):
+    """Columns in Arrow's layout, on a GPU or on the host. Each is one contiguous array.
+
+    `pyarrow.table(t)`, `polars.DataFrame(t)` and DuckDB take a table as it is.
+
+    Attributes:
+        stats: What the read cost that this table comes from.
+    """
+
+    __module__ = "warpquet"
+    _native: _native.Table
+
+    def __init__(self, native: _native.Table, stats: _native.Stats) -> None:
+        self._native = native
+        self._positions: dict[str, int | None] = {}
+        self.stats = stats
+
+    @property
+    def schema(self) -> pyarrow.Schema:
+        """The names, types and metadata."""
+        import pyarrow
+
+        return pyarrow.schema(self)
+
+    @property
+    def num_rows(self) -> int:
+        """The number of rows, which `len` gives too."""
+        return self._native.num_rows
+
+    @property
+    def column_names(self) -> list[str]:
+        """The names, in order."""
+        return self._native.column_names
+
+    @property
+    def nbytes(self) -> int:
+        """The size of all buffers."""
+        return self._native.nbytes
+
+    @property
+    def device(self) -> str:
+        """`"cpu"`, or a GPU such as `"cuda:0"`."""
+        return self._native.device
+
+    def __len__(self) -> int:
+        return self.num_rows
+
+    def __getitem__(self, column: str | int) -> Column:
+        """A column, by its name or its position."""
+        return Column(self._native.column(self._position(column)))
+
+    def select(self, columns: Iterable[str | int]) -> Table:
+        """A table of these columns, which shares their memory."""
+        positions = [self._position(column) for column in name_list(columns, "columns")]
+        return Table(self._native.select(positions), self.stats)
+
+    def to(self, device: Device) -> Table:
+        """The table on another device. If it is there already, nothing is copied."""
+        return Table(self._native.to(device_name(device)), self.stats)
+
+    def to_arrow(self) -> pyarrow.Table:
+        """The table in ordinary host memory."""
+        import pyarrow
+
+        return pyarrow.RecordBatchReader.from_stream(self).read_all()
+
+    def to_pandas(self, **pyarrow_options: Any) -> pandas.DataFrame:
+        """A DataFrame with the stored index and dtypes. The options are those of `pyarrow.Table.to_pandas`."""
+        missing = [name for name in index_columns(self._native.metadata("pandas")) if name not in self.column_names]
+        if missing and not pyarrow_options.get("ignore_metadata"):
+            import warnings
+
+            warnings.warn(f"the stored index {missing} was not read; pass use_pandas_metadata=True", stacklevel=2)
+        return self.to_arrow().to_pandas(**pyarrow_options)
+
+    def to_polars(self) -> polars.DataFrame:
+        """A Polars DataFrame, on the host."""
+        import polars
+
+        return polars.DataFrame(self.to_arrow())
+
+    def __repr__(self) -> str:
+        from warpquet._preview import Preview
+
+        return Preview(self._native, "Table").text()
+
+    def _repr_html_(self) -> str:
+        from warpquet._preview import Preview
+
+        return Preview(self._native, "Table").html()
+
+    def _position(self, column: str | int) -> int:
+        if not isinstance(column, str):
+            count = self._native.num_columns
+            if not -count <= column < count:
+                raise IndexError(f"there is no column {column} among {count}")
+            return column % count
+        if not self._positions:
+            positions: dict[str, int | None] = {}
+            for index, name in enumerate(self.column_names):
+                positions[name] = None if name in positions else index
+            self._positions = positions
+        if column not in self._positions:
+            raise KeyError(f"there is no column {column!r}; see column_names")
+        if (position := self._positions[column]) is None:
+            raise KeyError(f"several columns are named {column!r}; ask for one by its position")
+        return position
+
+
+def name_list(names: Iterable[Any], argument: str) -> list[Any]:
+    if isinstance(names, str):
+        raise TypeError(f"{argument} must be a list of names, such as [{names!r}]")
+    return list(names)
+
+
+def index_columns(pandas_metadata: str | None) -> list[str]:
+    """The columns that hold a DataFrame's index. A RangeIndex has none."""
+    if pandas_metadata is None:
+        return []
+    import json
+
+    return [name for name in json.loads(pandas_metadata).get("index_columns", []) if isinstance(name, str)]

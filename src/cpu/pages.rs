@@ -1,0 +1,159 @@
+//! Feeds a chunk's pages to the `parquet` crate, without the quirks that it would stumble over.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use parquet::basic::CompressionCodec;
+use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
+use parquet::errors::ParquetError;
+
+use crate::error::{Error, Result, bail};
+use crate::scan::{Chunk, Encoding, PageHeader, PageKind, Walker, decompress_page};
+use crate::source::Window;
+
+pub type StoredPage = (PageHeader, Bytes);
+
+pub fn read_pages(chunk: &Chunk, verifies_checksums: bool) -> Result<Vec<StoredPage>> {
+    let bytes = Bytes::from(chunk.source.reader()?.bytes(chunk.start, chunk.num_bytes() as usize)?.into_owned());
+    let (mut walker, mut window, mut pages) =
+        (Walker::new(chunk), Window::over(chunk.source, chunk.start, &bytes), Vec::new());
+    while let Some(header) = walker.next(chunk, &mut window)? {
+        let body = bytes.slice((header.position - chunk.start) as usize..(header.end() - chunk.start) as usize);
+        if verifies_checksums {
+            header.check_sum(crc32fast::hash(&body)).map_err(|error| chunk.locate(Some(header.number), error))?;
+        }
+        pages.push((header, body));
+    }
+    Ok(pages)
+}
+
+pub fn plain_body(codec: CompressionCodec, (header, stored): &StoredPage) -> Result<Bytes> {
+    if header.is_compressed { decompress_page(codec, header, stored).map(Bytes::from) } else { Ok(stored.clone()) }
+}
+
+/// What the crate's errors leave out.
+#[derive(Default)]
+pub struct Trail {
+    pub page: Option<u32>,
+    pub error: Option<Error>,
+}
+
+pub struct Pages {
+    pub pages: std::vec::IntoIter<StoredPage>,
+    pub codec: CompressionCodec,
+    /// Of the repetition levels, and of the definition levels.
+    pub max_levels: [u8; 2],
+    pub trail: Arc<Mutex<Trail>>,
+}
+
+impl Pages {
+    fn open(&self, page: &StoredPage) -> Result<Page> {
+        let (PageHeader { kind, num_levels: num_values, encoding, .. }, buf) = (page.0, plain_body(self.codec, page)?);
+        // A page of nulls may have no value bytes at all, not even the header of its encoding.
+        let encoding_after =
+            |level_bytes: usize, buf: &Bytes| if level_bytes == buf.len() { Encoding::PLAIN } else { encoding };
+        Ok(match kind {
+            PageKind::Dictionary => Page::DictionaryPage { buf, num_values, encoding, is_sorted: false },
+            PageKind::V1 { packs_repetition, packs_definition } => {
+                let (mut buf, mut level_bytes) = (buf, 0);
+                for (is_packed, max_level) in [packs_repetition, packs_definition].into_iter().zip(self.max_levels) {
+                    if is_packed {
+                        buf = packed_levels_to_runs(&buf, level_bytes, num_values, max_level)?;
+                    }
+                    if max_level > 0 {
+                        let size = buf.get(level_bytes..).and_then(<[u8]>::first_chunk).ok_or_else(levels_too_long)?;
+                        level_bytes += 4 + u32::from_le_bytes(*size) as usize;
+                    }
+                    if level_bytes > buf.len() {
+                        return Err(levels_too_long());
+                    }
+                }
+                let (encoding, def_level_encoding, rep_level_encoding) =
+                    (encoding_after(level_bytes, &buf), Encoding::RLE, Encoding::RLE);
+                Page::DataPage { buf, num_values, encoding, def_level_encoding, rep_level_encoding, statistics: None }
+            }
+            PageKind::V2 { repetition_bytes, definition_bytes } => Page::DataPageV2 {
+                encoding: encoding_after(page.0.level_bytes() as usize, &buf),
+                buf,
+                num_values,
+                num_nulls: 0,
+                num_rows: 0,
+                def_levels_byte_len: definition_bytes,
+                rep_levels_byte_len: repetition_bytes,
+                is_compressed: false,
+                statistics: None,
+            },
+        })
+    }
+}
+
+fn levels_too_long() -> Error {
+    Error::Corrupt("the levels are longer than their page".into())
+}
+
+/// The crate reads BIT_PACKED levels from the wrong end of each byte, so they become runs of one level each.
+fn packed_levels_to_runs(body: &[u8], start: usize, count: u32, max_level: u8) -> Result<Bytes> {
+    let (count, width) = (count as usize, max_level.ilog2() as usize + 1);
+    let (packed, rest) = body[start..].split_at_checked((count * width).div_ceil(8)).ok_or_else(levels_too_long)?;
+    let level = |index: usize| {
+        (index * width..(index + 1) * width).fold(0, |level, bit| level << 1 | packed[bit / 8] >> (7 - bit % 8) & 1)
+    };
+    let runs: Vec<_> = (0..count).flat_map(|index| [2, level(index)]).collect();
+    Ok([&body[..start], &(runs.len() as u32).to_le_bytes(), &runs, rest].concat().into())
+}
+
+impl Iterator for Pages {
+    type Item = parquet::errors::Result<Page>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let page = self.pages.next()?;
+        let (opened, mut trail) = (self.open(&page), self.trail.lock());
+        trail.page = Some(page.0.number);
+        Some(opened.map_err(|error| ParquetError::General(trail.error.insert(error).to_string())))
+    }
+}
+
+impl PageReader for Pages {
+    fn get_next_page(&mut self) -> parquet::errors::Result<Option<Page>> {
+        self.next().transpose()
+    }
+
+    fn peek_next_page(&mut self) -> parquet::errors::Result<Option<PageMetadata>> {
+        Ok(self.pages.as_slice().first().map(|(header, _)| PageMetadata {
+            num_rows: None,
+            num_levels: Some(header.num_levels as usize),
+            is_dict: header.kind == PageKind::Dictionary,
+        }))
+    }
+
+    fn skip_next_page(&mut self) -> parquet::errors::Result<()> {
+        self.pages.next();
+        Ok(())
+    }
+}
+
+/// The crate asks for a reader for each row group, and gets one.
+pub struct OneChunk(pub Option<Pages>);
+
+impl Iterator for OneChunk {
+    type Item = parquet::errors::Result<Box<dyn PageReader>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        Some(Ok(Box::new(self.0.take()?)))
+    }
+}
+
+impl PageIterator for OneChunk {}
+
+/// The entries of a dictionary page of byte arrays.
+pub fn entries(mut body: Bytes, count: u32) -> Result<Vec<Bytes>> {
+    let mut entries = Vec::with_capacity(count as usize);
+    for _ in 0..count {
+        match body.first_chunk().map(|size| 4 + u32::from_le_bytes(*size) as usize) {
+            Some(end) if end <= body.len() => entries.push(body.split_to(end).slice(4..)),
+            _ => bail!(Corrupt, "the dictionary holds fewer entries than its header says"),
+        }
+    }
+    Ok(entries)
+}

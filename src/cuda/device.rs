@@ -1,0 +1,228 @@
+//! The warm context: all that is kept for one GPU from read to read.
+
+use std::ffi::CStr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{LazyLock, OnceLock};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::driver::{Handle, call, check, sys};
+use super::kernels::Modules;
+use super::pool::Pool;
+use super::ring::Ring;
+use super::stream::{IdleStream, Stream};
+use crate::error::{Error, Result, bail};
+use crate::threads;
+
+/// Freed memory is cached this long. Other libraries cannot ask for it back.
+const IDLE_TIME: Duration = Duration::from_secs(2);
+const DEFAULT_CACHE_BYTES: u64 = 256 << 20;
+
+static DEVICES: Mutex<Vec<&'static Device>> = Mutex::new(Vec::new());
+static PRESENCE: OnceLock<Presence> = OnceLock::new();
+static FORKED: AtomicBool = AtomicBool::new(false);
+static HAS_DRIVER: LazyLock<bool> = LazyLock::new(|| unsafe { sys::is_culib_present() });
+
+/// What the driver found.
+pub enum Presence {
+    Absent(&'static str),
+    Broken(String),
+    Gpus { count: i32, driver_version: i32 },
+}
+
+impl Presence {
+    /// Initialises the driver on the first call.
+    pub fn get() -> Result<&'static Self> {
+        refuse_if_forked()?;
+        Ok(PRESENCE.get_or_init(|| Self::find().unwrap_or_else(|error| Self::Broken(error.to_string()))))
+    }
+
+    pub fn is_known() -> bool {
+        PRESENCE.get().is_some()
+    }
+
+    fn find() -> Result<Self> {
+        extern "C" fn note_fork() {
+            FORKED.store(true, Ordering::Relaxed);
+        }
+        if !*HAS_DRIVER {
+            return Ok(Self::Absent("no NVIDIA driver is installed"));
+        }
+        match unsafe { sys::cuInit(0) } {
+            sys::CUresult::CUDA_ERROR_NO_DEVICE => return Ok(Self::Absent("the NVIDIA driver sees no GPU")),
+            sys::CUresult::CUDA_ERROR_STUB_LIBRARY => return Ok(Self::Absent("libcuda is a stub, and not a driver")),
+            status => check(status, "cuInit")?,
+        }
+        unsafe { libc::pthread_atfork(None, None, Some(note_fork)) };
+        let (mut count, mut driver_version) = (0, 0);
+        call!(cuDeviceGetCount(&mut count))?;
+        call!(cuDriverGetVersion(&mut driver_version))?;
+        Ok(Self::Gpus { count, driver_version })
+    }
+}
+
+fn refuse_if_forked() -> Result<()> {
+    if FORKED.load(Ordering::Relaxed) {
+        bail!(Device, "CUDA cannot be used after a fork; start processes with \"spawn\", or pass device=\"cpu\"");
+    }
+    Ok(())
+}
+
+pub struct Device {
+    pub ordinal: i32,
+    pub(super) context: Handle<sys::CUctx_st>,
+    pub(super) driver_version: i32,
+    pub(super) modules: Modules,
+    pub(super) pool: Pool,
+    pub(super) ring: Ring,
+    pub(super) idle_streams: Mutex<Vec<IdleStream>>,
+    trimmer: OnceLock<Thread>,
+}
+
+/// Keeps a device's context current on this thread, and then restores the caller's.
+pub struct Entered(std::marker::PhantomData<*const ()>);
+
+impl Entered {
+    fn new(context: &Handle<sys::CUctx_st>) -> Result<Self> {
+        refuse_if_forked()?;
+        call!(cuCtxPushCurrent_v2(context.0))?;
+        Ok(Self(Default::default()))
+    }
+}
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        let _ = call!(cuCtxPopCurrent_v2(&mut std::ptr::null_mut()));
+    }
+}
+
+impl Device {
+    /// The GPU of the calling thread's current context, or else the first.
+    pub fn current_ordinal() -> i32 {
+        let mut ordinal = 0;
+        if *HAS_DRIVER && !FORKED.load(Ordering::Relaxed) {
+            unsafe { sys::cuCtxGetDevice(&mut ordinal) };
+        }
+        ordinal
+    }
+
+    /// Builds the context on the first call.
+    pub fn get(ordinal: i32) -> Result<&'static Self> {
+        let driver_version = match Presence::get()? {
+            Presence::Absent(reason) => bail!(Device, "there is no GPU: {reason}; pass device=\"cpu\" to do without"),
+            Presence::Broken(reason) => return Err(Error::Device(reason.clone())),
+            Presence::Gpus { count, .. } if ordinal >= *count => {
+                bail!(Device, "there is no GPU cuda:{ordinal}; the driver sees {count}")
+            }
+            Presence::Gpus { driver_version, .. } => *driver_version,
+        };
+        let mut devices = DEVICES.lock();
+        if let Some(device) = devices.iter().find(|device| device.ordinal == ordinal) {
+            return Ok(device);
+        }
+        let device = Box::leak(Box::new(Self::new(ordinal, driver_version)?));
+        devices.push(device);
+        Ok(device)
+    }
+
+    /// The devices that have a context. This never starts one.
+    pub fn started() -> Vec<&'static Self> {
+        if FORKED.load(Ordering::Relaxed) { Vec::new() } else { DEVICES.lock().clone() }
+    }
+
+    fn new(ordinal: i32, driver_version: i32) -> Result<Self> {
+        let context = Handle::create(|context| call!(cuDevicePrimaryCtxRetain(context, ordinal)))?;
+        let _entered = Entered::new(&context)?;
+        Ok(Self {
+            ordinal,
+            context,
+            driver_version,
+            modules: Modules::new(capability(ordinal)?)?,
+            pool: Pool::new(ordinal)?,
+            ring: Ring::default(),
+            idle_streams: Mutex::default(),
+            trimmer: OnceLock::new(),
+        })
+    }
+
+    pub fn enter(&self) -> Result<Entered> {
+        Entered::new(&self.context)
+    }
+
+    /// Makes in advance all that reads would otherwise make on first use.
+    pub fn warm_up(&'static self, num_streams: usize) -> Result<()> {
+        let _entered = self.enter()?;
+        let streams: Vec<_> =
+            (0..num_streams).map(|_| Stream::lease(self, Default::default())).collect::<Result<_>>()?;
+        let first = streams[0].allocate(256)?;
+        streams[0].upload(&[0], first.span)?;
+        streams[0].download(first.span, &mut [0; 256], super::Wait::Spin)?;
+        self.modules.load_all()?;
+        threads::pool();
+        self.ring.fill()
+    }
+
+    /// Lets the memory be reused that consumers have given back since the last call.
+    pub fn reclaim_exports(&self) -> Result<()> {
+        self.pool.fence_exports(self)
+    }
+
+    pub fn release_memory(&self, pinned: bool) -> Result<()> {
+        let _entered = self.enter()?;
+        self.pool.release(self)?;
+        if pinned { self.ring.release() } else { Ok(()) }
+    }
+
+    /// Device bytes in use, device bytes cached, and pinned bytes.
+    pub fn memory_info(&self) -> Result<[u64; 3]> {
+        let _entered = self.enter()?;
+        let in_use = self.pool.bytes_in_use();
+        Ok([in_use, self.pool.bytes_reserved()?.saturating_sub(in_use), self.ring.num_bytes()])
+    }
+
+    pub fn describe(&self) -> Result<String> {
+        let _entered = self.enter()?;
+        let (mut name, mut free, mut total) = ([0u8; 256], 0, 0);
+        call!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, self.ordinal))?;
+        call!(cuMemGetInfo_v2(&mut free, &mut total))?;
+        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
+        let (capability, target) = (capability(self.ordinal)?, self.modules.target);
+        Ok(format!(
+            "{name}, compute capability {}.{}, {} of {} MiB free, runs the {target} kernels",
+            capability / 10,
+            capability % 10,
+            free >> 20,
+            total >> 20
+        ))
+    }
+
+    /// Has the pool trimmed once it has been idle for a while.
+    pub(super) fn trim_later(&'static self) {
+        let start = || thread::Builder::new().name("warpquet-trim".into()).spawn(|| self.trim_when_idle());
+        self.trimmer.get_or_init(|| start().expect("cannot start a thread").thread().clone()).unpark();
+    }
+
+    fn trim_when_idle(&self) {
+        let setting = std::env::var("WARPQUET_CACHE_BYTES").ok().and_then(|bytes| bytes.parse().ok());
+        loop {
+            thread::park();
+            while let Some(rest) = IDLE_TIME.checked_sub(self.pool.idle_time()) {
+                thread::sleep(rest);
+            }
+            if let Ok(_entered) = self.enter() {
+                let _ = self.pool.trim(setting.unwrap_or(DEFAULT_CACHE_BYTES));
+            }
+        }
+    }
+}
+
+/// Ten times the compute capability.
+fn capability(ordinal: i32) -> Result<u32> {
+    use sys::CUdevice_attribute::*;
+    let (mut major, mut minor) = (0, 0);
+    call!(cuDeviceGetAttribute(&mut major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, ordinal))?;
+    call!(cuDeviceGetAttribute(&mut minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, ordinal))?;
+    Ok((major * 10 + minor) as u32)
+}

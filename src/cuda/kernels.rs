@@ -1,0 +1,209 @@
+//! The kernels: the jobs that each takes, how they map to its grid, and the images that hold its code.
+
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::marker::PhantomData;
+
+use parking_lot::Mutex;
+
+use super::abi::*;
+use super::driver::{Handle, call, sys};
+use crate::error::{Result, bail};
+
+#[derive(Clone, Copy)]
+pub enum Grid {
+    WarpPerTile,
+    BlockPerTile {
+        threads: u32,
+    },
+    /// Blocks as large as their shared memory allows.
+    DecompressorPerTile,
+    LanePerJob {
+        lanes: u32,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub struct Entry {
+    module: &'static str,
+    name: &'static str,
+    grid: Grid,
+}
+
+pub struct Kernel<Job>(pub(super) Entry, PhantomData<Job>);
+
+macro_rules! kernels {
+    ($($module:ident { $($name:ident($job:ty): $grid:expr;)* })*) => {
+        $($(
+            #[allow(non_upper_case_globals)]
+            pub const $name: Kernel<$job> =
+                Kernel(Entry { module: stringify!($module), name: stringify!($name), grid: $grid }, PhantomData);
+        )*)*
+        pub const ALL: &[Entry] = &[$($($name.0,)*)*];
+    };
+}
+
+const WARPS: Grid = Grid::WarpPerTile;
+const DECOMPRESSORS: Grid = Grid::DecompressorPerTile;
+
+const fn blocks(threads: u32) -> Grid {
+    Grid::BlockPerTile { threads }
+}
+
+kernels! {
+    checksum { checksum(CrcJob): WARPS; }
+    snappy { snappy(DecompressJob): DECOMPRESSORS; }
+    snappy_split {
+        snappy_measure(SplitSnappyJob): DECOMPRESSORS;
+        snappy_link(SplitSnappyJob): DECOMPRESSORS;
+        snappy_fragments(SplitSnappyJob): DECOMPRESSORS;
+        snappy_retry(SplitSnappyJob): DECOMPRESSORS;
+    }
+    lz4 { lz4(DecompressJob): DECOMPRESSORS; }
+    gzip { gzip(DecompressJob): DECOMPRESSORS; }
+    zstd_tables { zstd_tables(ZstdJob): blocks(64); }
+    zstd_literals { zstd_literals(ZstdJob): blocks(128); }
+    zstd_sequences {
+        zstd_walk(ZstdJob): Grid::LanePerJob { lanes: ZSTD_WALK_LANES };
+        zstd_expand(ZstdJob): blocks(128);
+    }
+    zstd_execute { zstd_execute(ZstdJob): DECOMPRESSORS; }
+    open_pages { open_pages(u32): WARPS; }
+    runs {
+        index_runs(RunsJob): blocks(RUN_THREADS);
+        expand_runs(RunsJob): WARPS;
+    }
+    levels {
+        count_levels(u32): WARPS;
+        write_layers(LayerJob): WARPS;
+    }
+    scan {
+        scan_tiles(ScanJob): WARPS;
+        sum_tiles(SumJob): WARPS;
+        add_tile_sums(SumJob): WARPS;
+    }
+    values {
+        write_values(ValuesJob): WARPS;
+        convert_values(ValuesJob): WARPS;
+    }
+    plain_strings {
+        measure_strings(IndexStringsJob): blocks(STRING_THREADS);
+        link_strings(IndexStringsJob): blocks(STRING_THREADS);
+        index_strings(IndexStringsJob): blocks(STRING_THREADS);
+    }
+    strings {
+        size_strings(StringsJob): WARPS;
+        write_offsets(StringsJob): WARPS;
+        copy_strings(StringsJob): WARPS;
+    }
+    byte_stream_split {
+        unsplit_streams(UnsplitJob): WARPS;
+        adopt_plain_values(UnsplitJob): WARPS;
+    }
+    delta_binary {
+        index_deltas(DeltaJob): blocks(RUN_THREADS);
+        unpack_deltas(DeltaJob): WARPS;
+    }
+    delta_strings {
+        check_lengths(DeltaJob): WARPS;
+        place_delta_strings(DeltaJob): WARPS;
+        rebuild_delta_strings(DeltaJob): WARPS;
+    }
+    move { move_items(MoveJob): WARPS; }
+    fixed_size_lists {
+        check_list_sizes(SpreadJob): WARPS;
+        spread_slots(SpreadJob): WARPS;
+    }
+    dictionary {
+        hash_entries(UnifyJob): WARPS;
+        mark_first_entries(UnifyJob): WARPS;
+        write_dictionary(UnifyJob): WARPS;
+        write_codes(UnifyJob): WARPS;
+    }
+}
+
+#[repr(C, align(8))]
+struct Aligned<T: ?Sized>(T);
+
+/// One file of `kernels/`, compiled for one target, such as `sm_90`.
+struct Image {
+    module: &'static str,
+    target: &'static str,
+    code: &'static Aligned<[u8]>,
+}
+
+static IMAGES: &[Image] = include!(concat!(env!("OUT_DIR"), "/images.rs"));
+
+pub fn targets() -> impl Iterator<Item = &'static str> {
+    IMAGES.iter().filter(|image| image.module == IMAGES[0].module).map(|image| image.target)
+}
+
+pub(super) struct Launch {
+    pub function: sys::CUfunction,
+    pub blocks: u32,
+    pub threads: u32,
+    pub shared_bytes: u32,
+}
+
+#[derive(Default)]
+struct Loaded {
+    modules: HashMap<&'static str, Handle<sys::CUmod_st>>,
+    functions: HashMap<&'static str, Handle<sys::CUfunc_st>>,
+}
+
+/// A device's kernels, each loaded on first use.
+pub(super) struct Modules {
+    pub target: &'static str,
+    decompressor_threads: u32,
+    loaded: Mutex<Loaded>,
+}
+
+impl Modules {
+    pub fn new(capability: u32) -> Result<Self> {
+        let number = |target: &str| target.rsplit('_').next().unwrap().parse::<u32>().unwrap();
+        let is_cubin = |target: &str| target.starts_with("sm_");
+        let runs = |target: &&str| {
+            number(target) <= capability && (!is_cubin(target) || number(target) / 10 == capability / 10)
+        };
+        let Some(target) = targets().filter(runs).max_by_key(|target| (is_cubin(target), number(target))) else {
+            let built = targets().collect::<Vec<_>>().join(", ");
+            bail!(Device, "the GPU is an sm_{capability}, but the kernels were built for {built}; pass device=\"cpu\"");
+        };
+        // As `execute.cuh` has it.
+        let decompressor_threads = if number(target) < 80 { 256 } else { 512 };
+        Ok(Self { target, decompressor_threads, loaded: Mutex::default() })
+    }
+
+    pub fn load_all(&self) -> Result<()> {
+        ALL.iter().try_for_each(|entry| self.launch(entry, 0).map(drop))
+    }
+
+    pub fn launch(&self, entry: &Entry, num_tiles: u32) -> Result<Launch> {
+        let (blocks, threads, shared_bytes) = match entry.grid {
+            Grid::WarpPerTile => (num_tiles.div_ceil(TILE_THREADS / 32), TILE_THREADS, 0),
+            Grid::BlockPerTile { threads } => (num_tiles, threads, 0),
+            Grid::LanePerJob { lanes } => (num_tiles.div_ceil(lanes), 32, 0),
+            Grid::DecompressorPerTile => {
+                (num_tiles, self.decompressor_threads, self.decompressor_threads * DECOMPRESS_SHARED_PER_THREAD)
+            }
+        };
+        Ok(Launch { function: self.function(entry, shared_bytes)?, blocks, threads, shared_bytes })
+    }
+
+    fn function(&self, entry: &Entry, shared_bytes: u32) -> Result<sys::CUfunction> {
+        let mut loaded = self.loaded.lock();
+        if let Some(function) = loaded.functions.get(entry.name) {
+            return Ok(function.0);
+        }
+        if !loaded.modules.contains_key(entry.module) {
+            let image = IMAGES.iter().find(|image| (image.module, image.target) == (entry.module, self.target));
+            let code = image.expect("every module has every target").code.0.as_ptr();
+            loaded.modules.insert(entry.module, Handle::create(|module| call!(cuModuleLoadData(module, code.cast())))?);
+        }
+        let (module, name) = (loaded.modules[entry.module].0, CString::new(entry.name).unwrap());
+        let function = Handle::create(|function| call!(cuModuleGetFunction(function, module, name.as_ptr())))?;
+        let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        call!(cuFuncSetAttribute(function.0, limit, shared_bytes as i32))?;
+        Ok(loaded.functions.entry(entry.name).or_insert(function).0)
+    }
+}

@@ -1,0 +1,140 @@
+//! Owned device memory: shared buffers for results, and arenas for scratch.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use super::abi::PAGE_PADDING;
+use super::{Device, Span, Stream};
+use crate::error::Result;
+
+/// What XLA gives its own buffers. It also covers cuDF's padding of bitmaps.
+const ALIGNMENT: u64 = 256;
+
+/// What one call has cost.
+#[derive(Default)]
+pub struct Meter {
+    device_bytes: AtomicU64,
+    pub peak_device_bytes: AtomicU64,
+    pub kernel_launches: AtomicU64,
+    pub host_waits: AtomicU64,
+}
+
+struct Allocation {
+    device: &'static Device,
+    span: Span<u8>,
+    meter: Arc<Meter>,
+    was_exported: AtomicBool,
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        self.meter.device_bytes.fetch_sub(self.span.len, Relaxed);
+        if let Ok(_entered) = self.device.enter() {
+            let _ = self.device.pool.free(self.span.address, self.span.len, *self.was_exported.get_mut());
+            self.device.trim_later();
+        }
+    }
+}
+
+/// A range of device memory that keeps its allocation alive.
+#[derive(Clone)]
+pub struct DeviceBuffer {
+    pub span: Span<u8>,
+    allocation: Arc<Allocation>,
+}
+
+/// Copies read whole words, so a few bytes after every buffer are readable.
+fn padded(num_bytes: u64) -> u64 {
+    (num_bytes + 8).next_multiple_of(ALIGNMENT)
+}
+
+impl DeviceBuffer {
+    pub(super) fn new(device: &'static Device, meter: &Arc<Meter>, num_bytes: u64) -> Result<Self> {
+        let size = padded(num_bytes);
+        let span = Span::new(device.pool.allocate(device, size)?, size);
+        meter.peak_device_bytes.fetch_max(meter.device_bytes.fetch_add(size, Relaxed) + size, Relaxed);
+        let allocation = Allocation { device, span, meter: meter.clone(), was_exported: AtomicBool::new(false) };
+        Ok(Self { span: span.slice(0, num_bytes), allocation: Arc::new(allocation) })
+    }
+
+    pub fn slice(&self, first: u64, num_bytes: u64) -> Self {
+        Self { span: self.span.slice(first, num_bytes), allocation: self.allocation.clone() }
+    }
+
+    pub fn device(&self) -> &'static Device {
+        self.allocation.device
+    }
+
+    pub fn shares_allocation_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.allocation, &other.allocation)
+    }
+
+    /// Notes that streams of other libraries may use the memory.
+    pub fn mark_exported(&self) {
+        self.allocation.was_exported.store(true, Relaxed);
+    }
+}
+
+/// Allocates a result's buffers. Small ones share slabs, which double in size up to a limit.
+#[derive(Default)]
+pub struct Slabs {
+    rest: Option<DeviceBuffer>,
+    num_bytes: u64,
+}
+
+impl Slabs {
+    const OWN_ALLOCATION_FROM: u64 = 2 << 20;
+    const LARGEST_SLAB: u64 = 16 << 20;
+
+    pub fn take(&mut self, stream: &Stream, num_bytes: u64) -> Result<DeviceBuffer> {
+        let size = padded(num_bytes);
+        if size >= Self::OWN_ALLOCATION_FROM {
+            return stream.allocate(num_bytes);
+        }
+        let rest = match &mut self.rest {
+            Some(rest) if rest.span.len >= size => rest,
+            full => {
+                let slab = stream.allocate(self.num_bytes.clamp(4096, Self::LARGEST_SLAB).max(size))?;
+                self.num_bytes += slab.span.len;
+                full.insert(slab)
+            }
+        };
+        let taken = rest.slice(0, num_bytes);
+        rest.span = rest.span.from(size);
+        Ok(taken)
+    }
+}
+
+/// Scratch memory that is freed all at once. `PAGE_PADDING` bytes on both sides of every piece are readable.
+pub(super) struct Arena {
+    blocks: Vec<DeviceBuffer>,
+    rest: Span<u8>,
+    block_bytes: u64,
+}
+
+impl Arena {
+    pub const fn new() -> Self {
+        Self { blocks: Vec::new(), rest: Span::EMPTY, block_bytes: 0 }
+    }
+
+    /// Says how much is about to be taken, so that one block can hold it.
+    pub fn expect(&mut self, num_bytes: u64) {
+        self.block_bytes = num_bytes;
+    }
+
+    pub fn take(&mut self, stream: &Stream, num_bytes: u64) -> Result<Span<u8>> {
+        const PADDING: u64 = PAGE_PADDING as u64;
+        const LEAST_BLOCK: u64 = 256 << 10;
+        let size = num_bytes.next_multiple_of(16);
+        if size > self.rest.len || self.blocks.is_empty() {
+            let block_bytes = self.block_bytes.max(LEAST_BLOCK).max(size);
+            let block = stream.allocate(block_bytes + 2 * PADDING)?;
+            self.rest = block.span.slice(PADDING, block_bytes);
+            self.block_bytes = block_bytes.max(self.blocks.iter().map(|block| block.span.len).sum()) / 4;
+            self.blocks.push(block);
+        }
+        let taken = self.rest.slice(0, num_bytes);
+        self.rest = self.rest.from(size);
+        Ok(taken)
+    }
+}

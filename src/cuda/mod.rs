@@ -1,0 +1,19 @@
+//! The CUDA driver, the warm context of each device, and batched launches.
+
+pub mod abi;
+mod device;
+mod driver;
+pub mod kernels;
+mod memory;
+mod pool;
+mod ring;
+mod span;
+mod stream;
+mod work;
+
+pub use device::{Device, Presence};
+pub use memory::{DeviceBuffer, Meter, Slabs};
+pub use ring::SLOT_BYTES;
+pub use span::Span;
+pub use stream::{Stream, Wait};
+pub use work::{Jobs, Results, Work};

@@ -1,0 +1,223 @@
+//! Launches for one stream, gathered so that all they read from the host goes up in one copy.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytemuck::NoUninit;
+
+use super::abi::{Batch, Page};
+use super::driver::call;
+use super::kernels::{Entry, Kernel};
+use super::memory::Arena;
+use super::{DeviceBuffer, Span, Stream, Wait};
+use crate::error::{Error, Result};
+
+/// The jobs of one launch, each cut into tiles.
+pub struct Jobs<Job> {
+    jobs: Vec<Job>,
+    first_tiles: Vec<u32>,
+    num_tiles: u64,
+}
+
+impl<Job> Default for Jobs<Job> {
+    fn default() -> Self {
+        Self { jobs: Vec::new(), first_tiles: Vec::new(), num_tiles: 0 }
+    }
+}
+
+impl<Job> Jobs<Job> {
+    /// Adds a job with a tile for each `per_tile` of its `count` items.
+    pub fn push_tiled(&mut self, job: Job, count: u64, per_tile: u32) {
+        if count > 0 {
+            self.jobs.push(job);
+            self.first_tiles.push(self.num_tiles as u32);
+            self.num_tiles += count.div_ceil(per_tile.into());
+        }
+    }
+
+    /// Adds a job of one tile.
+    pub fn push(&mut self, job: Job) {
+        self.push_tiled(job, 1, 1);
+    }
+}
+
+impl<Job> FromIterator<Job> for Jobs<Job> {
+    fn from_iter<I: IntoIterator<Item = Job>>(items: I) -> Self {
+        let mut jobs = Self::default();
+        items.into_iter().for_each(|job| jobs.push(job));
+        jobs
+    }
+}
+
+/// Jobs that have their place on the device.
+#[derive(Clone, Copy)]
+pub struct Staged<Job> {
+    jobs: Span<Job>,
+    first_tiles: Span<u32>,
+    num_tiles: u32,
+}
+
+/// Bytes on their way to the start of `to`.
+#[derive(Default)]
+struct Staging {
+    bytes: Vec<u8>,
+    to: Span<u8>,
+}
+
+/// The words that kernels leave for the host. The first is the error word.
+pub struct Results {
+    words: Vec<u64>,
+    address: u64,
+}
+
+impl Results {
+    pub fn status(&self) -> u64 {
+        self.words.first().copied().unwrap_or(0)
+    }
+
+    pub fn get(&self, word: Span<u64>) -> u64 {
+        self.words[(word.address - self.address) as usize / 8]
+    }
+}
+
+/// Scratch memory and launches, which end together: dropping it waits for the stream.
+pub struct Work<'a> {
+    pub stream: &'a Stream,
+    /// The pages that the next launches refer to.
+    pub pages: Span<Page>,
+    scratch: Arena,
+    kept: Vec<DeviceBuffer>,
+    staging: Staging,
+    staging_bytes: u64,
+    launches: Vec<(Entry, Staged<u8>)>,
+    results: Span<u64>,
+    num_results: u64,
+    has_launched: bool,
+}
+
+impl<'a> Work<'a> {
+    pub fn new(stream: &'a Stream) -> Self {
+        Self {
+            stream,
+            pages: Span::EMPTY,
+            scratch: Arena::new(),
+            kept: Vec::new(),
+            staging: Staging::default(),
+            staging_bytes: 0,
+            launches: Vec::new(),
+            results: Span::EMPTY,
+            num_results: 0,
+            has_launched: false,
+        }
+    }
+
+    /// Comes before any launch that leaves results. Only `max_results` is a limit; good guesses of the rest save calls.
+    pub fn prepare(&mut self, max_results: u64, staged_bytes: u64, scratch_bytes: u64) -> Result<()> {
+        self.staging_bytes = staged_bytes + 8 * max_results + (16 << 10);
+        self.scratch.expect(self.staging_bytes + scratch_bytes);
+        self.results = self.put(&vec![0u64; max_results as usize + 1])?;
+        self.num_results = 1;
+        Ok(())
+    }
+
+    /// Uninitialised memory, aligned to 16 bytes and readable a little beyond both ends.
+    pub fn scratch<T>(&mut self, count: u64) -> Result<Span<T>> {
+        Ok(self.scratch.take(self.stream, count * size_of::<T>() as u64)?.cast())
+    }
+
+    /// Keeps a buffer until the work is done.
+    pub fn keep(&mut self, buffer: DeviceBuffer) -> Span<u8> {
+        self.kept.push(buffer);
+        self.kept.last().unwrap().span
+    }
+
+    /// Scratch memory that will hold `items`.
+    pub fn put<T: NoUninit>(&mut self, items: &[T]) -> Result<Span<T>> {
+        let bytes: &[u8] = bytemuck::cast_slice(items);
+        let size = bytes.len().next_multiple_of(16) as u64;
+        if self.staging.bytes.len() as u64 + size > self.staging.to.len {
+            self.upload_staged()?;
+            self.staging.to = self.scratch(self.staging_bytes.next_multiple_of(16).max(size))?;
+            self.staging.bytes.reserve(self.staging.to.len as usize);
+        }
+        let start = self.staging.bytes.len();
+        self.staging.bytes.extend_from_slice(bytes);
+        self.staging.bytes.resize(start + size as usize, 0);
+        Ok(self.staging.to.slice(start as u64, bytes.len() as u64).cast())
+    }
+
+    /// Words that start as 0, for `Results::get`.
+    pub fn results(&mut self, count: u64) -> Span<u64> {
+        self.num_results += count;
+        self.results.slice(self.num_results - count, count)
+    }
+
+    pub fn stage<Job: NoUninit>(&mut self, mut jobs: Jobs<Job>) -> Result<Staged<Job>> {
+        let num_tiles =
+            i32::try_from(jobs.num_tiles).map_err(|_| Error::Limit("a launch has 2^31 tiles".into()))? as u32;
+        if num_tiles == 0 {
+            return Ok(Staged { jobs: Span::EMPTY, first_tiles: Span::EMPTY, num_tiles });
+        }
+        if self.num_results == 0 {
+            self.prepare(0, 0, 0)?;
+        }
+        jobs.first_tiles.push(num_tiles);
+        Ok(Staged { jobs: self.put(&jobs.jobs)?, first_tiles: self.put(&jobs.first_tiles)?, num_tiles })
+    }
+
+    pub fn launch_staged<Job>(&mut self, kernel: Kernel<Job>, staged: Staged<Job>) {
+        let Staged { jobs, first_tiles, num_tiles } = staged;
+        if num_tiles > 0 {
+            self.launches.push((kernel.0, Staged { jobs: Span::new(jobs.address, jobs.len), first_tiles, num_tiles }));
+        }
+    }
+
+    pub fn launch<Job: NoUninit>(&mut self, kernel: Kernel<Job>, jobs: Jobs<Job>) -> Result<()> {
+        let staged = self.stage(jobs)?;
+        self.launch_staged(kernel, staged);
+        Ok(())
+    }
+
+    fn upload_staged(&mut self) -> Result<()> {
+        let Staging { bytes, to } = &mut self.staging;
+        self.stream.upload(bytes, *to)?;
+        *to = to.from(bytes.len() as u64);
+        bytes.clear();
+        Ok(())
+    }
+
+    /// Starts all that has been gathered.
+    pub fn submit(&mut self) -> Result<()> {
+        self.upload_staged()?;
+        for (entry, Staged { jobs, first_tiles, num_tiles }) in self.launches.drain(..) {
+            let launch = self.stream.device.modules.launch(&entry, num_tiles)?;
+            let mut batch = Batch { jobs, first_tiles, pages: self.pages, status: self.results };
+            let mut arguments = [(&raw mut batch).cast()];
+            let (stream, no_extra) = (self.stream.raw().0, std::ptr::null_mut());
+            let (blocks, threads, shared) = (launch.blocks, launch.threads, launch.shared_bytes);
+            let arguments = arguments.as_mut_ptr();
+            call!(cuLaunchKernel(launch.function, blocks, 1, 1, threads, 1, 1, shared, stream, arguments, no_extra))?;
+            self.stream.meter.kernel_launches.fetch_add(1, Relaxed);
+            self.has_launched = true;
+        }
+        Ok(())
+    }
+
+    /// Starts all that has been gathered, and waits for it.
+    pub fn run(&mut self, wait: Wait) -> Result<Results> {
+        let mut words = vec![0; self.num_results as usize];
+        if self.has_launched || !self.launches.is_empty() {
+            self.submit()?;
+            let used = self.results.slice(0, self.num_results).cast();
+            self.stream.download(used, bytemuck::cast_slice_mut(&mut words), wait)?;
+            self.stream.meter.host_waits.fetch_add(1, Relaxed);
+            self.has_launched = false;
+        }
+        Ok(Results { words, address: self.results.address })
+    }
+}
+
+impl Drop for Work<'_> {
+    fn drop(&mut self) {
+        let _ = self.stream.wait(Wait::Spin);
+    }
+}

@@ -1,0 +1,47 @@
+//! The one error type. Each kind becomes one Python exception.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Corrupt(String),
+    #[error("{0}")]
+    Unsupported(String),
+    #[error("{0}")]
+    Limit(String),
+    #[error("{0}")]
+    OutOfMemory(String),
+    #[error("{0}")]
+    Device(String),
+    #[error("{0}")]
+    Argument(String),
+    #[error("{0}")]
+    UnknownName(String),
+    #[error("{}: {cause}", path.display())]
+    Io { path: PathBuf, cause: std::io::Error },
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Returns an error of the named kind, with a formatted message.
+macro_rules! bail {
+    ($kind:ident, $($message:tt)*) => {
+        return Err($crate::error::Error::$kind(format!($($message)*)))
+    };
+}
+pub(crate) use bail;
+
+impl Error {
+    /// Says where in the input the problem is.
+    pub fn at(mut self, place: impl Display) -> Self {
+        use Error::*;
+        if let Corrupt(message) | Unsupported(message) | Limit(message) | Argument(message) | UnknownName(message) =
+            &mut self
+        {
+            *message = format!("{place}: {message}");
+        }
+        self
+    }
+}

@@ -1,0 +1,32 @@
+//! The exception for each kind of error.
+
+use pyo3::exceptions::{PyKeyError, PyOSError, PyValueError};
+use pyo3::{PyErr, import_exception};
+
+use crate::error::Error;
+
+import_exception!(warpquet._errors, CorruptFileError);
+import_exception!(warpquet._errors, UnsupportedError);
+import_exception!(warpquet._errors, LimitError);
+import_exception!(warpquet._errors, OutOfMemoryError);
+import_exception!(warpquet._errors, DeviceError);
+
+impl From<Error> for PyErr {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Corrupt(message) => CorruptFileError::new_err(message),
+            Error::Unsupported(message) => UnsupportedError::new_err(message),
+            Error::Limit(message) => LimitError::new_err(message),
+            Error::OutOfMemory(message) => OutOfMemoryError::new_err(message),
+            Error::Device(message) => DeviceError::new_err(message),
+            Error::Argument(message) => PyValueError::new_err(message),
+            Error::UnknownName(message) => PyKeyError::new_err(message),
+            // Python picks the subclass by the number.
+            Error::Io { path, cause } => {
+                let message = cause.to_string();
+                let text = message.split(" (os error").next().unwrap_or_default().to_owned();
+                PyOSError::new_err((cause.raw_os_error().unwrap_or(libc::EINVAL), text, path.into_os_string()))
+            }
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Devices by name, and the functions that concern the whole process.
+
+use std::ops::Add;
+
+use pyo3::prelude::*;
+
+use crate::cuda::{Device, Presence, kernels};
+use crate::engine::Destination;
+use crate::error::{Result, bail};
+use crate::table::Location;
+
+pub fn destination(device: Option<&str>) -> Result<Destination> {
+    Ok(match device {
+        None => Destination::Default,
+        Some("cpu") => Destination::Host,
+        Some("cuda") => Destination::Gpu(None),
+        Some(other) => match other.strip_prefix("cuda:").and_then(|number| number.parse::<u16>().ok()) {
+            Some(ordinal) => Destination::Gpu(Some(ordinal.into())),
+            None => bail!(Argument, "device must be \"cpu\", \"cuda\", \"cuda:N\" or a GPU's number, not {other:?}"),
+        },
+    })
+}
+
+pub fn device_name(location: Location) -> String {
+    location.map_or("cpu".into(), |device| format!("cuda:{}", device.ordinal))
+}
+
+#[pyfunction]
+pub fn warm_up(py: Python, device: Option<&str>, wait: bool) -> PyResult<()> {
+    let locate = destination(device)?.locator();
+    let warm_up = move || locate()?.map_or(Ok(()), |device| device.warm_up(crate::read::LANES));
+    if wait {
+        return Ok(py.detach(warm_up)?);
+    }
+    // The first read meets any error again, and reports it.
+    std::thread::Builder::new().name("warpquet-start".into()).spawn(warm_up)?;
+    Ok(())
+}
+
+#[pyfunction]
+pub fn release_memory(py: Python, pinned: bool) -> PyResult<()> {
+    Ok(py.detach(|| Device::started().into_iter().try_for_each(|device| device.release_memory(pinned)))?)
+}
+
+#[pyfunction]
+pub fn memory_info(py: Python) -> PyResult<[u64; 3]> {
+    let add = |total: [u64; 3], device: &Device| -> Result<_> {
+        let own = device.memory_info()?;
+        Ok(std::array::from_fn(|index| total[index].add(own[index])))
+    };
+    Ok(py.detach(|| Device::started().into_iter().try_fold([0; 3], add))?)
+}
+
+/// Names and values for `--doctor`.
+#[pyfunction]
+pub fn describe() -> PyResult<Vec<(String, String)>> {
+    let mut facts = vec![
+        ("kernels".into(), kernels::targets().collect::<Vec<_>>().join(", ")),
+        ("threads".into(), crate::threads::count().to_string()),
+    ];
+    match Presence::get()? {
+        Presence::Absent(reason) => facts.push(("GPU".into(), format!("none: {reason}; the CPU engine reads"))),
+        Presence::Broken(reason) => facts.push(("driver".into(), reason.clone())),
+        Presence::Gpus { count, driver_version } => {
+            facts.push(("driver".into(), format!("CUDA {}.{}", driver_version / 1000, driver_version % 1000 / 10)));
+            for ordinal in 0..*count {
+                let description = Device::get(ordinal).and_then(Device::describe);
+                facts.push((format!("cuda:{ordinal}"), description.unwrap_or_else(|error| error.to_string())));
+            }
+        }
+    }
+    Ok(facts)
+}

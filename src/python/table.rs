@@ -1,0 +1,87 @@
+//! The native side of `warpquet.Table`.
+
+use pyo3::prelude::*;
+
+use super::capsules::{self, Capsule, Export};
+use super::column::Column;
+use super::process::{destination, device_name};
+use crate::table;
+
+#[pyclass(frozen, module = "warpquet._native")]
+pub struct Table(pub table::Table);
+
+/// The host's interfaces get a copy of data that is on a GPU.
+pub fn exported(py: Python, table: &table::Table, on_device: bool) -> PyResult<table::Table> {
+    Ok(if on_device { table.clone() } else { py.detach(|| table.to(None, &Default::default()))? })
+}
+
+#[pymethods]
+impl Table {
+    #[getter]
+    fn num_rows(&self) -> u64 {
+        self.0.num_rows
+    }
+
+    #[getter]
+    fn num_columns(&self) -> usize {
+        self.0.columns.len()
+    }
+
+    #[getter]
+    fn column_names(&self) -> Vec<&str> {
+        self.0.schema.fields.iter().map(|field| field.name().as_str()).collect()
+    }
+
+    #[getter]
+    fn nbytes(&self) -> u64 {
+        self.0.buffers().iter().map(|buffer| buffer.len()).sum()
+    }
+
+    #[getter]
+    fn device(&self) -> String {
+        device_name(self.0.location)
+    }
+
+    fn metadata(&self, key: &str) -> Option<&String> {
+        self.0.schema.metadata.get(key)
+    }
+
+    fn column(&self, index: usize) -> Column {
+        Column(self.0.select(&[index]))
+    }
+
+    fn select(&self, indices: Vec<usize>) -> Self {
+        Self(self.0.select(&indices))
+    }
+
+    fn to(&self, py: Python, device: Option<&str>) -> PyResult<Self> {
+        let locate = destination(device)?.locator();
+        Ok(Self(py.detach(|| self.0.to(locate()?, &Default::default()))?))
+    }
+
+    fn head_on_host(&self, py: Python, num_rows: u64) -> PyResult<Self> {
+        Ok(Self(py.detach(|| self.0.head_on_host(num_rows))?))
+    }
+
+    fn export_schema<'py>(&self, py: Python<'py>) -> PyResult<Capsule<'py>> {
+        capsules::schema(py, &capsules::table_field(&self.0))
+    }
+
+    fn export_array<'py>(
+        &self,
+        py: Python<'py>,
+        requested: Option<Capsule>,
+        on_device: bool,
+    ) -> PyResult<(Capsule<'py>, Capsule<'py>)> {
+        Export::of_table(&exported(py, &self.0, on_device)?).for_request(requested)?.array(py, on_device)
+    }
+
+    fn export_stream<'py>(
+        &self,
+        py: Python<'py>,
+        requested: Option<Capsule>,
+        on_device: bool,
+    ) -> PyResult<Capsule<'py>> {
+        Export::of_table(&exported(py, &self.0, on_device)?).for_request(requested)?.stream(py, on_device)
+    }
+}

@@ -1,0 +1,34 @@
+//! The floor of a read: its files' bytes go to the device, and nothing is done with them.
+
+use crate::cuda::{Device, SLOT_BYTES, Stream, Wait};
+use crate::error::Result;
+use crate::source::{self, Input, Source};
+use crate::threads;
+
+pub fn upload_only(inputs: Vec<Input>, device: &'static Device) -> Result<()> {
+    let _entered = device.enter()?;
+    let stream = Stream::lease(device, Default::default())?;
+    let inputs = source::expand(inputs)?;
+    let is_one_file = inputs.len() == 1;
+    let sources = threads::map(inputs, true, |input| {
+        let mut source = Source::open(input)?;
+        if !is_one_file {
+            source.close();
+        }
+        Ok(source)
+    })?;
+    let buffer = stream.allocate(sources.iter().map(|source| source.len).sum())?;
+    let (mut rest, mut pieces) = (buffer.span, Vec::new());
+    for source in &sources {
+        for position in (0..source.len).step_by(SLOT_BYTES) {
+            let to = rest.slice(0, (source.len - position).min(SLOT_BYTES as u64));
+            pieces.push((source, position, to));
+            rest = rest.from(to.len);
+        }
+    }
+    let queued = threads::map_in_turn(pieces, |(source, position, to)| {
+        let _entered = device.enter()?;
+        stream.upload_with(to, |slot| source.reader()?.read_into(position, slot))
+    });
+    stream.wait(Wait::Spin).and(queued.map(drop))
+}

@@ -1,0 +1,147 @@
+//! Closes the outputs after the last wave. Most reads need no launch here.
+
+use super::growing::{self, BITS, Growing, move_items};
+use super::outputs::{LeafOutput, Outputs, value_width};
+use super::{dictionary, faults};
+use crate::cuda::abi::{MoveJob, Movement, SpreadJob, TILE_VALUES};
+use crate::cuda::{Jobs, Slabs, Span, Stream, Wait, Work, kernels};
+use crate::error::Result;
+use crate::scan::{Leaf, Output, Scan};
+use crate::table::{self, Array, Buffer, Decoded, Finisher};
+
+struct Finish<'a> {
+    work: Work<'a>,
+    slabs: Slabs,
+    moves: Jobs<MoveJob>,
+    list_checks: Jobs<SpreadJob>,
+    checked_lists: Vec<String>,
+    /// Nothing that a launch uses may be freed before the wait, not even after an error.
+    in_use: Vec<Buffer>,
+}
+
+pub fn finish(scan: &Scan, outputs: Outputs, stream: &Stream) -> Result<Vec<Array>> {
+    let Outputs { leaves, slabs, .. } = outputs;
+    let mut decoded = Vec::with_capacity(leaves.len());
+    let (moves, list_checks) = Default::default();
+    let mut finish =
+        Finish { work: Work::new(stream), slabs, moves, list_checks, checked_lists: vec![], in_use: vec![] };
+    let is_dictionary = |leaf: &&Leaf| leaf.output == Output::Dictionary;
+    let dictionary_leaves: Vec<_> = scan.layout.leaves.iter().filter(is_dictionary).collect();
+    if !dictionary_leaves.is_empty() {
+        finish.work.prepare(dictionary::RESULTS * dictionary_leaves.len() as u64, 0, 0)?;
+    }
+    for (leaf, output) in scan.layout.leaves.iter().zip(leaves) {
+        finish.close_leaf(leaf, output, scan.num_rows, &mut decoded)?;
+    }
+    finish.launch_moves()?;
+    let columns = dictionary_leaves.into_iter().zip(decoded.iter_mut().filter(|node| node.dictionary.is_some()));
+    dictionary::unify(columns.collect(), scan.narrow_limit, &mut finish.slabs, &mut finish.work)?;
+
+    // Launches only start in `run`, so an error here leaves none running.
+    let arrays = table::assemble(scan, decoded, &mut finish)?;
+    finish.launch_list_checks()?;
+    finish.launch_moves()?;
+    match faults::recorded(&finish.work.run(Wait::Spin)?) {
+        Some((index, _)) => Err(table::wrong_list_size(&finish.checked_lists[index]).at(scan.name())),
+        None => Ok(arrays),
+    }
+}
+
+impl Finish<'_> {
+    fn launch_moves(&mut self) -> Result<()> {
+        self.work.launch(kernels::move_items, std::mem::take(&mut self.moves))
+    }
+
+    fn launch_list_checks(&mut self) -> Result<()> {
+        self.work.launch(kernels::check_list_sizes, std::mem::take(&mut self.list_checks))
+    }
+
+    fn close(&mut self, growing: Growing, len: u64, width: u32) -> Result<Buffer> {
+        growing.finish(len, width, &mut self.slabs, &mut self.moves, &mut self.work)
+    }
+
+    fn close_leaf(&mut self, leaf: &Leaf, output: LeafOutput, num_rows: u64, decoded: &mut Vec<Decoded>) -> Result<()> {
+        for (layer, written) in leaf.layers.iter().zip(output.layers) {
+            let len = if leaf.is_only_nulls() { num_rows } else { output.num_slots[layer.depth as usize] };
+            let validity = (written.null_count > 0).then(|| self.close(written.validity, len, BITS)).transpose()?;
+            let offsets = layer.offset_bytes.map(|width| self.close(written.offsets, len + 1, width)).transpose()?;
+            let buffers = offsets.into_iter().collect();
+            decoded.push(Decoded { len, null_count: written.null_count, validity, buffers, dictionary: None });
+        }
+        let own = decoded.last_mut().unwrap();
+        if let Some(width) = value_width(leaf.output) {
+            own.buffers.push(self.close(output.values, own.len, width)?);
+        }
+        own.buffers.extend(output.view_buffers.into_iter().map(Buffer::Device));
+        let strings = |len: u64, width| -> Result<_> {
+            let offsets = self.close(output.string_offsets, len + 1, width)?;
+            Ok(vec![offsets, self.close(output.string_data, output.string_bytes, 1)?])
+        };
+        match leaf.output {
+            Output::Strings { is_large } => own.buffers = strings(own.len, if is_large { 8 } else { 4 })?,
+            Output::Dictionary => {
+                let len = output.num_entries;
+                own.dictionary = Some(Decoded { len, buffers: strings(len, 8)?, ..Decoded::default() }.into());
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, num_bytes: u64) -> Result<Buffer> {
+        let buffer = Buffer::Device(self.slabs.take(self.work.stream, num_bytes)?);
+        self.in_use.push(buffer.clone());
+        Ok(buffer)
+    }
+
+    fn rows_job(&mut self, offsets: &Buffer, num_lists: u64, list_size: u64) -> SpreadJob {
+        self.in_use.push(offsets.clone());
+        SpreadJob {
+            rows: offsets.span(),
+            from: Span::EMPTY,
+            to: Span::EMPTY,
+            list_size,
+            row_offset_bytes: (offsets.len() / (num_lists + 1)) as u32,
+            item_bytes: 0,
+            holds_offsets: 0,
+            column: self.checked_lists.len() as u32,
+        }
+    }
+}
+
+impl Finisher for Finish<'_> {
+    fn sizes(&mut self, offsets: &Buffer, num_lists: u64) -> Result<Buffer> {
+        let width = offsets.len() / (num_lists + 1);
+        let sizes = self.take(num_lists * width)?;
+        move_items(&mut self.moves, Movement::Sizes, offsets.span(), sizes.span(), width, num_lists);
+        Ok(sizes)
+    }
+
+    fn check_sizes(&mut self, offsets: &Buffer, num_lists: u64, size: u64, name: &str) -> Result<()> {
+        let job = self.rows_job(offsets, num_lists, size);
+        self.list_checks.push_tiled(job, num_lists, TILE_VALUES);
+        self.checked_lists.push(name.into());
+        Ok(())
+    }
+
+    fn spread(
+        &mut self,
+        lists: &Array,
+        size: u64,
+        items: &Buffer,
+        item_bytes: u32,
+        holds_offsets: bool,
+    ) -> Result<Buffer> {
+        self.launch_list_checks()?;
+        self.in_use.push(items.clone());
+        let count = lists.len * size + u64::from(holds_offsets);
+        let spread = self.take(growing::num_bytes(count, item_bytes))?;
+        let (from, to, holds_offsets) = (items.span(), spread.span(), holds_offsets.into());
+        let job =
+            SpreadJob { from, to, item_bytes, holds_offsets, ..self.rows_job(&lists.buffers[0], lists.len, size) };
+        let mut jobs = Jobs::default();
+        jobs.push_tiled(job, count, TILE_VALUES);
+        self.work.launch(kernels::spread_slots, jobs)?;
+        Ok(spread)
+    }
+}

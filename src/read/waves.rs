@@ -1,0 +1,131 @@
+//! Cuts the chunks into waves of bounded size, in order.
+
+use std::ops::Range;
+
+use crate::error::Result;
+use crate::scan::{Chunk, Encoding, PageHeader, PageKind, Walker};
+use crate::source::Window;
+
+/// A whole chunk, or some of its pages.
+pub struct Part<'a> {
+    pub chunk: &'a Chunk<'a>,
+    /// Known in advance only if the chunk had to be cut.
+    pub pages: Option<Vec<PageHeader>>,
+    /// The file's bytes: a dictionary that an earlier part holds too, if it is needed, and the rest.
+    pub ranges: [Range<u64>; 2],
+}
+
+impl Part<'_> {
+    pub fn num_bytes(&self) -> u64 {
+        self.ranges.iter().map(|range| range.end - range.start).sum()
+    }
+}
+
+pub struct Wave<'a> {
+    pub index: usize,
+    pub parts: Vec<Part<'a>>,
+    pub is_last: bool,
+    /// Little other work is left that could hide this wave's latency.
+    pub is_late: bool,
+}
+
+/// A measure of both time and scratch memory, in bytes of upload.
+fn weight(stored_bytes: u64, plain_bytes: u64, num_levels: u64) -> u64 {
+    stored_bytes + plain_bytes / 4 + num_levels / 2 + 256
+}
+
+fn chunk_weight(chunk: &Chunk) -> u64 {
+    weight(chunk.num_bytes(), chunk.uncompressed_bytes, chunk.num_levels)
+}
+
+/// A chunk that is being cut.
+struct Cut<'a> {
+    walker: Walker,
+    window: Window<'a>,
+    dictionary: Option<PageHeader>,
+}
+
+pub struct Waves<'a> {
+    chunks: &'a [Chunk<'a>],
+    cut: Option<Cut<'a>>,
+    wave_weight: u64,
+    weight_left: u64,
+    pub num_made: usize,
+}
+
+impl<'a> Waves<'a> {
+    pub fn new(chunks: &'a [Chunk<'a>]) -> Self {
+        let weight_left = chunks.iter().map(chunk_weight).fold(0, u64::saturating_add);
+        let (least, most) = (super::tuned("WQ_LEAST", 16) << 20, super::tuned("WQ_MOST", 48) << 20);
+        let wave_weight = (weight_left / super::tuned("WQ_PARTS", 16)).clamp(least, most);
+        Self { chunks, cut: None, wave_weight, weight_left, num_made: 0 }
+    }
+
+    /// For a device that is nearly full.
+    pub fn small(chunks: &'a [Chunk<'a>]) -> Self {
+        Self { wave_weight: 4 << 20, ..Self::new(chunks) }
+    }
+
+    pub fn expected_count(&self) -> usize {
+        self.weight_left.div_ceil(self.wave_weight) as usize
+    }
+
+    pub fn next(&mut self) -> Result<Option<Wave<'a>>> {
+        let (mut parts, mut taken) = (Vec::new(), 0);
+        while let Some(chunk) = self.chunks.first().filter(|_| taken < self.wave_weight) {
+            let (part, weight) = match chunk_weight(chunk) {
+                whole if whole <= self.wave_weight => {
+                    (Part { chunk, pages: None, ranges: [0..0, chunk.start..chunk.end] }, whole)
+                }
+                _ => self.cut_part(chunk, self.wave_weight - taken).inspect_err(|_| self.chunks = &[])?,
+            };
+            if self.cut.is_none() {
+                self.chunks = &self.chunks[1..];
+            }
+            parts.push(part);
+            taken += weight;
+        }
+        if parts.is_empty() {
+            return Ok(None);
+        }
+        self.weight_left = self.weight_left.saturating_sub(taken);
+        self.num_made += 1;
+        let is_late = self.weight_left < super::tuned("WQ_LATE", 2) * self.wave_weight;
+        Ok(Some(Wave { index: self.num_made - 1, parts, is_last: self.chunks.is_empty(), is_late }))
+    }
+
+    /// Walks only as far as this wave goes, so that the walk overlaps with the work on earlier waves.
+    fn cut_part(&mut self, chunk: &'a Chunk<'a>, room: u64) -> Result<(Part<'a>, u64)> {
+        let start = || Cut { walker: Walker::new(chunk), window: Window::new(chunk.source), dictionary: None };
+        let mut cut = self.cut.take().unwrap_or_else(start);
+        let page_weight =
+            |page: &PageHeader| weight(page.stored_bytes.into(), page.plain_bytes.into(), page.num_levels.into());
+        let earlier_dictionary = cut.dictionary;
+        let (mut pages, mut taken) = (Vec::new(), 0);
+        while let Some(page) = cut.walker.next(chunk, &mut cut.window)? {
+            pages.push(page);
+            taken += page_weight(&page);
+            if page.kind == PageKind::Dictionary {
+                cut.dictionary = Some(page);
+                continue;
+            }
+            // Each part decodes the dictionary anew, which must stay a small share of the work.
+            let least = cut
+                .dictionary
+                .filter(|_| page.encoding == Encoding::RLE_DICTIONARY)
+                .map_or(0, |page| page_weight(&page));
+            if taken >= room.max(2 * least) {
+                break;
+            }
+        }
+        let mut ranges = [0..0, pages[0].position..pages[pages.len() - 1].end()];
+        if let Some(dictionary) = earlier_dictionary
+            && pages.iter().any(|page| page.encoding == Encoding::RLE_DICTIONARY)
+        {
+            ranges[0] = dictionary.position..dictionary.end();
+            pages.insert(0, dictionary);
+        }
+        self.cut = (cut.walker.levels_left > 0).then_some(cut);
+        Ok((Part { chunk, pages: Some(pages), ranges }, taken))
+    }
+}

@@ -1,0 +1,78 @@
+//! One column of one row group.
+
+use parquet::basic::CompressionCodec;
+
+use super::Leaf;
+use super::file::{ParquetFile, explain};
+use crate::error::{Error, Result, bail};
+use crate::source::Source;
+
+pub struct Chunk<'a> {
+    pub source: &'a Source,
+    pub leaf: &'a Leaf,
+    pub leaf_index: usize,
+    pub row_group: usize,
+    pub codec: CompressionCodec,
+    pub start: u64,
+    pub end: u64,
+    pub num_rows: u64,
+    pub num_levels: u64,
+    /// The footer's word, which serves only for estimates.
+    pub uncompressed_bytes: u64,
+}
+
+impl<'a> Chunk<'a> {
+    pub(super) fn new(file: &'a ParquetFile, row_group: usize, leaf_index: usize, leaf: &'a Leaf) -> Result<Self> {
+        const LONGEST_DICTIONARY_HEADER: u64 = 100;
+        let group = file.metadata.row_group(row_group);
+        let column = group.column(leaf.column);
+        // A missing dictionary may be given as 0, and old DuckDB's data offset lies inside the dictionary.
+        let start = match column.dictionary_page_offset() {
+            Some(offset) if offset > 0 && offset < column.data_page_offset() => offset,
+            _ => column.data_page_offset(),
+        } as u64;
+        let mut chunk = Self {
+            source: &file.source,
+            leaf,
+            leaf_index,
+            row_group,
+            codec: column.compression_codec(),
+            start,
+            end: start.saturating_add(column.compressed_size() as u64),
+            num_rows: group.num_rows() as u64,
+            num_levels: column.num_values() as u64,
+            uncompressed_bytes: column.uncompressed_size().clamp(0, 1 << 48) as u64,
+        };
+        chunk.check().map_err(|error| chunk.locate(None, error))?;
+        if file.understates_chunks {
+            chunk.end = (chunk.end + LONGEST_DICTIONARY_HEADER).min(file.source.len);
+        }
+        file.source.count_read(chunk.num_bytes());
+        Ok(chunk)
+    }
+
+    fn check(&self) -> Result<()> {
+        let Self { num_rows, num_levels, .. } = *self;
+        if self.codec == CompressionCodec::LZO {
+            bail!(Unsupported, "LZO compression is not supported; have the writer use Snappy or zstd");
+        }
+        if self.end > self.source.len {
+            bail!(Corrupt, "the column chunk reaches past the end of the file, which is damaged or truncated");
+        }
+        if num_levels < num_rows || num_levels >= 1 << 48 || (self.leaf.max_repetition == 0 && num_levels != num_rows) {
+            bail!(Corrupt, "the column chunk has {} values for {num_rows} rows", num_levels as i64);
+        }
+        Ok(())
+    }
+
+    pub fn num_bytes(&self) -> u64 {
+        self.end - self.start
+    }
+
+    /// Adds the names of the file, the row group, the column and the page to an error.
+    pub fn locate(&self, page: Option<u32>, error: Error) -> Error {
+        let page = page.map(|number| format!(", page {number}")).unwrap_or_default();
+        let (file, column) = (self.source.name(), self.leaf.name());
+        explain(self.source, error).at(format_args!("{file}: row group {}, column {column:?}{page}", self.row_group))
+    }
+}

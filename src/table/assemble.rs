@@ -1,0 +1,200 @@
+//! Builds the tree of arrays from what an engine has decoded for each of its nodes.
+
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field, FieldRef};
+
+use super::{Array, Buffer};
+use crate::error::{Error, Result, bail};
+use crate::scan::{Node, Scan, Shape};
+
+/// The buffers of one node. Every kind of list comes as offsets.
+#[derive(Default)]
+pub struct Decoded {
+    pub len: u64,
+    pub null_count: u64,
+    pub validity: Option<Buffer>,
+    pub buffers: Vec<Buffer>,
+    /// For a dictionary column: its length, offsets and bytes.
+    pub dictionary: Option<Box<Decoded>>,
+}
+
+/// The steps that need an engine, as they touch the data.
+pub trait Finisher {
+    /// The length of each list.
+    fn sizes(&mut self, offsets: &Buffer, num_lists: u64) -> Result<Buffer>;
+
+    /// Checks that every list is empty or has `size` elements.
+    fn check_sizes(&mut self, offsets: &Buffer, num_lists: u64, size: u64, name: &str) -> Result<()>;
+
+    /// Gives each empty list `size` items in a buffer of its elements. `item_bytes` is 0 for bits.
+    fn spread(
+        &mut self,
+        lists: &Array,
+        size: u64,
+        items: &Buffer,
+        item_bytes: u32,
+        holds_offsets: bool,
+    ) -> Result<Buffer>;
+}
+
+/// `decoded` is in pre-order.
+pub fn assemble(scan: &Scan, decoded: Vec<Decoded>, finisher: &mut dyn Finisher) -> Result<Vec<Array>> {
+    let mut assembler = Assembler { decoded: decoded.into_iter(), finisher };
+    let mut column = |node: &Node| {
+        let array = assembler.array(node)?;
+        if array.len != scan.num_rows {
+            bail!(Corrupt, "it has {} rows, but the footer says {}", array.len, scan.num_rows);
+        }
+        assembler.specialise(array)
+    };
+    let columns = scan.layout.columns.iter();
+    columns
+        .map(|node| column(node).map_err(|error| error.at(format!("{}: column {:?}", scan.name(), node.field.name()))))
+        .collect()
+}
+
+pub fn wrong_list_size(name: &str) -> Error {
+    Error::Corrupt(format!("the lists of {name:?} do not all have the size that the stored Arrow schema fixes"))
+}
+
+/// The bytes of a code for so many entries: those of the dictionary type's index, or more if need be.
+pub fn code_bytes(index: &DataType, num_entries: u64) -> u32 {
+    let own = index.primitive_width().expect("an index is an integer") as u32;
+    let fits = |bytes: u32| {
+        let is_signed = bytes > own || index.is_signed_integer();
+        bytes >= own && u128::from(num_entries) <= 1 << (8 * bytes - u32::from(is_signed))
+    };
+    [1, 2, 4].into_iter().find(|&bytes| fits(bytes)).unwrap_or(8)
+}
+
+struct Assembler<'a> {
+    decoded: std::vec::IntoIter<Decoded>,
+    finisher: &'a mut dyn Finisher,
+}
+
+fn offset_bytes(offsets: &Buffer, len: u64) -> u32 {
+    (offsets.len() / (len + 1)) as u32
+}
+
+fn retyped(field: &FieldRef, data_type: DataType) -> FieldRef {
+    if *field.data_type() == data_type { field.clone() } else { Arc::new((**field).clone().with_data_type(data_type)) }
+}
+
+impl Assembler<'_> {
+    /// The array with every list still in the form of offsets.
+    fn array(&mut self, node: &Node) -> Result<Array> {
+        let Decoded { len, null_count, validity, buffers, dictionary } =
+            self.decoded.next().expect("one for each node");
+        let children = match (&node.shape, node.field.data_type(), dictionary) {
+            (Shape::Struct(fields), ..) => fields.iter().map(|field| self.array(field)).collect::<Result<_>>()?,
+            (Shape::List { element, .. }, ..) => vec![self.array(element)?],
+            (_, DataType::Dictionary(_, values), Some(entries)) => vec![Array {
+                field: Field::new("", (**values).clone(), true).into(),
+                len: entries.len,
+                null_count: 0,
+                validity: None,
+                buffers: entries.buffers,
+                children: Vec::new(),
+            }],
+            _ => Vec::new(),
+        };
+        if matches!(node.shape, Shape::Struct(_)) && children.iter().any(|child: &Array| child.len != len) {
+            bail!(Corrupt, "the fields of {:?} have different numbers of values", node.field.name());
+        }
+        if let DataType::FixedSizeList(_, size) = *node.field.data_type()
+            && (node.has_validity || node.level == 0)
+            && children[0].len != (len - null_count) * size as u64
+        {
+            return Err(wrong_list_size(node.field.name()));
+        }
+        let null_count = if *node.field.data_type() == DataType::Null { len } else { null_count };
+        let validity = validity.filter(|_| null_count > 0);
+        Ok(Array { field: node.field.clone(), len, null_count, validity, buffers, children })
+    }
+
+    /// Gives lists their final layout, and every type the width that its buffers have.
+    fn specialise(&mut self, mut array: Array) -> Result<Array> {
+        use DataType::*;
+        let is_wide = |array: &Array| offset_bytes(&array.buffers[0], array.len) == 8;
+        if let FixedSizeList(_, size) = *array.data_type() {
+            let size = size as u64;
+            self.finisher.check_sizes(&array.buffers[0], array.len, size, array.field.name())?;
+            let mut element = array.children.pop().unwrap();
+            if element.len != array.len * size {
+                self.spread(&array, size, &mut element)?;
+            }
+            array.children.push(element);
+        }
+        array.children = array.children.into_iter().map(|child| self.specialise(child)).collect::<Result<_>>()?;
+        let item = || array.children[0].field.clone();
+        let data_type = match array.field.data_type() {
+            Utf8 if is_wide(&array) => LargeUtf8,
+            Binary if is_wide(&array) => LargeBinary,
+            Struct(_) => Struct(array.children.iter().map(|child| child.field.clone()).collect()),
+            List(_) | LargeList(_) => (if is_wide(&array) { LargeList } else { List })(item()),
+            Map(..) if is_wide(&array) => {
+                bail!(Limit, "the maps have more entries than Arrow's map type holds; read fewer row groups at a time")
+            }
+            Map(_, is_sorted) => Map(item(), *is_sorted),
+            FixedSizeList(_, size) => {
+                array.buffers.clear();
+                FixedSizeList(item(), *size)
+            }
+            ListView(_) | LargeListView(_) => {
+                let sizes = self.finisher.sizes(&array.buffers[0], array.len)?;
+                let data_type = (if is_wide(&array) { LargeListView } else { ListView })(item());
+                array.buffers.push(sizes);
+                data_type
+            }
+            Dictionary(index, _) => {
+                let index = match array.buffers[0].len().checked_div(array.len) {
+                    Some(width) if width > index.primitive_width().unwrap() as u64 => match width {
+                        2 => Int16,
+                        4 => Int32,
+                        _ => Int64,
+                    },
+                    _ => (**index).clone(),
+                };
+                Dictionary(index.into(), array.children[0].data_type().clone().into())
+            }
+            _ => return Ok(array),
+        };
+        array.field = retyped(&array.field, data_type);
+        Ok(array)
+    }
+
+    /// Parquet stores no elements for a null fixed-size list, and Arrow needs them.
+    fn spread(&mut self, lists: &Array, size: u64, element: &mut Array) -> Result<()> {
+        use DataType::*;
+        let len = lists.len * size;
+        if element.validity.is_some() || *element.data_type() == Null {
+            element.null_count += len - element.len;
+        }
+        if let Some(validity) = &mut element.validity {
+            *validity = self.finisher.spread(lists, size, validity, 0, false)?;
+        }
+        let (item_bytes, holds_offsets) = match element.data_type() {
+            Null | Struct(_) => (None, false),
+            Boolean => (Some(0), false),
+            Utf8View | BinaryView => (Some(16), false),
+            FixedSizeBinary(width) => (Some(*width as u32), false),
+            Dictionary(index, _) => {
+                let width = element.buffers[0].len().checked_div(element.len).map(|width| width as usize);
+                (width.or(index.primitive_width()).map(|width| width as u32), false)
+            }
+            other => match other.primitive_width() {
+                Some(width) => (Some(width as u32), false),
+                None => (Some(offset_bytes(&element.buffers[0], element.len)), true),
+            },
+        };
+        if let Some(item_bytes) = item_bytes {
+            element.buffers[0] = self.finisher.spread(lists, size, &element.buffers[0], item_bytes, holds_offsets)?;
+        }
+        if let Struct(_) = element.data_type() {
+            element.children.iter_mut().try_for_each(|field| self.spread(lists, size, field))?;
+        }
+        element.len = len;
+        Ok(())
+    }
+}

@@ -1,0 +1,112 @@
+//! Shared bytes, on the host or on a GPU.
+
+use std::alloc::Layout;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use crate::cuda::{DeviceBuffer, Span};
+use crate::error::{Result, bail};
+
+#[derive(Clone)]
+pub enum Buffer {
+    Host(arrow_buffer::Buffer),
+    Device(DeviceBuffer),
+}
+
+impl Buffer {
+    pub fn address(&self) -> u64 {
+        match self {
+            Self::Host(buffer) => buffer.as_ptr() as u64,
+            Self::Device(buffer) => buffer.span.address,
+        }
+    }
+
+    pub fn len(&self) -> u64 {
+        match self {
+            Self::Host(buffer) => buffer.len() as u64,
+            Self::Device(buffer) => buffer.span.len,
+        }
+    }
+
+    pub fn slice(&self, first: u64, num_bytes: u64) -> Self {
+        match self {
+            Self::Host(buffer) => Self::Host(buffer.slice_with_length(first as usize, num_bytes as usize)),
+            Self::Device(buffer) => Self::Device(buffer.slice(first, num_bytes)),
+        }
+    }
+
+    pub fn host(&self) -> &arrow_buffer::Buffer {
+        match self {
+            Self::Host(buffer) => buffer,
+            Self::Device(_) => unreachable!("a table's buffers are all in one place"),
+        }
+    }
+
+    pub fn span(&self) -> Span<u8> {
+        match self {
+            Self::Device(buffer) => buffer.span,
+            Self::Host(_) => unreachable!("a table's buffers are all in one place"),
+        }
+    }
+
+    pub fn into_device(self) -> DeviceBuffer {
+        match self {
+            Self::Device(buffer) => buffer,
+            Self::Host(_) => unreachable!("a table's buffers are all in one place"),
+        }
+    }
+
+    pub fn mark_exported(&self) {
+        if let Self::Device(buffer) = self {
+            buffer.mark_exported();
+        }
+    }
+}
+
+/// Host memory that is about to be filled. Running out of it is an error, and not an abort.
+pub struct HostMemory {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: it owns its bytes.
+unsafe impl Send for HostMemory {}
+unsafe impl Sync for HostMemory {}
+
+impl HostMemory {
+    const HUGE_PAGE: usize = 2 << 20;
+
+    fn layout(len: usize) -> Option<Layout> {
+        Layout::from_size_align(len.max(1), if len >= Self::HUGE_PAGE { 4096 } else { 64 }).ok()
+    }
+
+    /// The bytes are arbitrary.
+    pub fn new(num_bytes: u64) -> Result<Self> {
+        let len = num_bytes as usize;
+        let Some(start) = Self::layout(len).and_then(|layout| NonNull::new(unsafe { std::alloc::alloc(layout) }))
+        else {
+            bail!(OutOfMemory, "the host has no room for {len} bytes; read fewer columns or row groups at a time");
+        };
+        if len >= Self::HUGE_PAGE {
+            // Page faults are most of the cost of filling fresh memory.
+            unsafe { libc::madvise(start.as_ptr().cast(), len, libc::MADV_HUGEPAGE) };
+        }
+        Ok(Self { start, len })
+    }
+
+    pub fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: the allocation is this long, and any bits are valid bytes.
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+    }
+
+    pub fn finish(self) -> Buffer {
+        // SAFETY: the buffer keeps the memory alive.
+        Buffer::Host(unsafe { arrow_buffer::Buffer::from_custom_allocation(self.start, self.len, Arc::new(self)) })
+    }
+}
+
+impl Drop for HostMemory {
+    fn drop(&mut self) {
+        unsafe { std::alloc::dealloc(self.start.as_ptr(), Self::layout(self.len).unwrap()) }
+    }
+}

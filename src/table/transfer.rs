@@ -1,0 +1,127 @@
+//! Copies tables between the host and GPUs.
+
+use std::sync::Arc;
+
+use super::{Buffer, HostMemory, Location, Table};
+use crate::cuda::{Device, DeviceBuffer, Meter, SLOT_BYTES, Stream, Wait};
+use crate::error::Result;
+use crate::threads;
+
+impl Table {
+    /// Shares the memory if it is there already.
+    pub fn to(&self, location: Location, meter: &Arc<Meter>) -> Result<Self> {
+        if self.location.map(|device| device.ordinal) == location.map(|device| device.ordinal) {
+            return Ok(self.clone());
+        }
+        let mut buffers = copy(&self.buffers(), self.location, location, meter)?.into_iter();
+        let columns = self.columns.iter().map(|column| column.with_buffers(&mut buffers)).collect::<Vec<_>>();
+        Ok(Self { schema: self.schema.clone(), num_rows: self.num_rows, columns: columns.into(), location })
+    }
+}
+
+impl Buffer {
+    pub fn location(&self) -> Location {
+        match self {
+            Self::Host(_) => None,
+            Self::Device(buffer) => Some(buffer.device()),
+        }
+    }
+
+    pub fn copy_to(&self, location: Location) -> Result<Self> {
+        Ok(copy(&[self], self.location(), location, &Arc::default())?.remove(0))
+    }
+}
+
+fn copy(buffers: &[&Buffer], from: Location, to: Location, meter: &Arc<Meter>) -> Result<Vec<Buffer>> {
+    match (from, to) {
+        (None, None) => Ok(buffers.iter().map(|buffer| Buffer::Host(buffer.host().as_slice().into())).collect()),
+        (None, Some(device)) => upload(buffers, device, meter),
+        (Some(device), None) => download(buffers, device),
+        (Some(from), Some(to)) => upload(&download(buffers, from)?.iter().collect::<Vec<_>>(), to, meter),
+    }
+}
+
+/// Small buffers share an allocation and a copy.
+fn upload(buffers: &[&Buffer], device: &'static Device, meter: &Arc<Meter>) -> Result<Vec<Buffer>> {
+    let _entered = device.enter()?;
+    device.reclaim_exports()?;
+    let stream = Stream::lease(device, meter.clone())?;
+    let padded = |buffer: &Buffer| (buffer.len() + 8).next_multiple_of(256);
+    let mut group_bytes = buffers.first().map_or(0, |first| padded(first));
+    let groups = buffers.chunk_by(|_, next| {
+        let fits = group_bytes + padded(next) <= SLOT_BYTES as u64;
+        group_bytes = padded(next) + if fits { group_bytes } else { 0 };
+        fits
+    });
+
+    let (mut uploaded, mut slots) = (Vec::new(), Vec::new());
+    for group in groups {
+        let allocation = stream.allocate(group.iter().map(|buffer| padded(buffer)).sum())?;
+        let (mut start, mut pieces) = (0, Vec::new());
+        for buffer in group {
+            uploaded.push(Buffer::Device(allocation.slice(start, buffer.len())));
+            pieces.push((start as usize, buffer.host().as_slice()));
+            start += padded(buffer);
+        }
+        if let [(_, large)] = pieces[..] {
+            for (piece, first) in large.chunks(SLOT_BYTES).zip((0..).step_by(SLOT_BYTES)) {
+                slots.push((allocation.span.slice(first, piece.len() as u64), vec![(0, piece)]));
+            }
+        } else {
+            slots.push((allocation.span, pieces));
+        }
+    }
+    let queued = threads::map_in_turn(slots, |(to, pieces)| {
+        let _entered = device.enter()?;
+        stream.upload_with(to, |slot| {
+            pieces.iter().for_each(|(start, piece)| slot[*start..][..piece.len()].copy_from_slice(piece));
+            Ok(())
+        })
+    });
+    stream.wait(Wait::Spin)?;
+    queued.map(|_| uploaded)
+}
+
+/// Neighbours in a slab are copied as one range.
+fn download(buffers: &[&Buffer], device: &'static Device) -> Result<Vec<Buffer>> {
+    const WIDEST_GAP: u64 = 64 << 10;
+    let on_device = |index: usize| -> &DeviceBuffer {
+        let Buffer::Device(buffer) = buffers[index] else { unreachable!("a table's buffers are all in one place") };
+        buffer
+    };
+    let end = |index: usize| buffers[index].address() + buffers[index].len();
+    let mut order: Vec<_> = (0..buffers.len()).collect();
+    order.sort_unstable_by_key(|&index| buffers[index].address());
+    let is_near = |&a: &usize, &b: &usize| {
+        on_device(a).shares_allocation_with(on_device(b)) && buffers[b].address() <= end(a) + WIDEST_GAP
+    };
+    let mut ranges = Vec::new();
+    for members in order.chunk_by(is_near) {
+        let start = buffers[members[0]].address();
+        let num_bytes = members.iter().map(|&index| end(index)).max().unwrap() - start;
+        ranges.push((members, start, HostMemory::new(num_bytes)?));
+    }
+
+    let total_bytes: usize = ranges.iter_mut().map(|(_, _, memory)| memory.bytes().len()).sum();
+    let pieces = ranges.iter_mut().flat_map(|(_, start, memory)| {
+        // Two threads should not fault in the same huge page.
+        memory.bytes().chunks_mut(2 * SLOT_BYTES).zip((*start..).step_by(2 * SLOT_BYTES))
+    });
+    threads::map(pieces.collect(), total_bytes > 2 * SLOT_BYTES, |(to, address)| {
+        let _entered = device.enter()?;
+        Stream::lease(device, Arc::default())?.download(
+            crate::cuda::Span::new(address, to.len() as u64),
+            to,
+            Wait::Spin,
+        )
+    })?;
+
+    let mut downloaded = vec![None; buffers.len()];
+    for (members, start, memory) in ranges {
+        let range = memory.finish();
+        for &index in members {
+            downloaded[index] = Some(range.slice(buffers[index].address() - start, buffers[index].len()));
+        }
+    }
+    Ok(downloaded.into_iter().flatten().collect())
+}
