@@ -85,8 +85,16 @@ pub fn read(
     let columns = match gpu {
         Some(device) => {
             let decompresses_on_host = engine == Engine::Auto && host_decompresses_sooner(&chunks);
-            read::Read { scan: &scan, chunks: &chunks, device, decompresses_on_host, meter: &meter, counts: &counts }
-                .run()?
+            read::Read {
+                wave_bytes: options.wave_bytes,
+                scan: &scan,
+                chunks: &chunks,
+                device,
+                decompresses_on_host,
+                meter: &meter,
+                counts: &counts,
+            }
+            .run()?
         }
         None => cpu::read(&scan, &chunks, &counts)?,
     };

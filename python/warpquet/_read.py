@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # Above this many bytes or elements, a column takes the large_ type.
 NARROW_LIMIT = 2**31 - 1
+# The size of the waves in which the GPU engine works. None lets it follow the size of the read.
+WAVE_BYTES: int | None = None
 
 
 def read_parquet(
@@ -74,6 +76,7 @@ def read_parquet(
         coerce_int96_timestamp_unit,
         page_checksum_verification,
         NARROW_LIMIT,
+        WAVE_BYTES,
     )
     return Table(table, stats)
 

@@ -134,7 +134,7 @@ def name_list(names: Iterable[Any], argument: str) -> list[Any]:
     return list(names)
 
 
-def index_columns(pandas_metadata: str | None) -> list[str]:
+def index_columns(pandas_metadata: bytes | None) -> list[str]:
     """The columns that hold a DataFrame's index. A RangeIndex has none."""
     if pandas_metadata is None:
         return []

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arrow_array::cast::AsArray;
+use arrow_array::types::{Int32Type, Int64Type};
 use arrow_array::{Array, ArrayRef};
 use arrow_buffer::{NullBuffer, OffsetBuffer};
 use arrow_schema::{DataType, Field, Fields};
@@ -54,7 +55,7 @@ pub fn decode<'a>(chunk: &'a Chunk<'a>, scan: &Scan, counts: &Counts) -> Result<
     counts.pages.fetch_add(pages.len() as u64, Relaxed);
     counts.host_decompressed_pages.fetch_add(pages.iter().filter(|page| page.0.is_compressed).count() as u64, Relaxed);
 
-    let (mut physical, mut entries) = (leaf.physical(), Vec::new());
+    let (mut physical, mut entries) = (leaf.physical, Vec::new());
     let all_use_dictionary = pages[1..].iter().all(|(header, _)| header.encoding == Encoding::RLE_DICTIONARY);
     if let Some(page) =
         pages.iter_mut().find(|page| leaf.output == Output::Dictionary && page.0.kind == PageKind::Dictionary)
@@ -67,6 +68,11 @@ pub fn decode<'a>(chunk: &'a Chunk<'a>, scan: &Scan, counts: &Counts) -> Result<
             *page = (PageHeader { is_compressed: false, ..header }, indices.into());
             physical = Physical::INT32;
         }
+    }
+
+    // DuckDB's differences of 32-bit integers may have 33 bits.
+    if physical == Physical::INT32 && pages.iter().all(|(header, _)| header.encoding == Encoding::DELTA_BINARY_PACKED) {
+        physical = Physical::INT64;
     }
 
     let trail = Arc::new(Mutex::new(Trail::default()));
@@ -117,7 +123,7 @@ fn read_pieces(
     let levels = parquet_to_arrow_field_levels(&schema, ProjectionMask::all(), Some(&Fields::from(vec![field])))?;
     let max_levels = [leaf.max_repetition, leaf.max_definition];
     let group = Group {
-        pages: Mutex::new(Some(Pages { pages: pages.into_iter(), codec: chunk.codec, max_levels, trail })),
+        pages: Mutex::new(Some(Pages { pages: pages.into_iter(), codec: chunk.codec, max_levels, stride: leaf.stride, trail })),
         num_rows: chunk.num_rows as usize,
         metadata: ParquetMetaData::new(FileMetaData::new(1, 0, None, None, schema, None), Vec::new()),
     };
@@ -163,13 +169,12 @@ fn path_from(level: u8, leaf: &Leaf, physical: Physical) -> Result<(Arc<Type>, F
         Physical::BYTE_ARRAY if leaf.output == Output::Views => (physical, DataType::BinaryView),
         Physical::BYTE_ARRAY => (physical, DataType::LargeBinary),
         Physical::INT96 | Physical::FIXED_LEN_BYTE_ARRAY => {
-            (Physical::FIXED_LEN_BYTE_ARRAY, DataType::FixedSizeBinary(leaf.stride() as i32))
+            (Physical::FIXED_LEN_BYTE_ARRAY, DataType::FixedSizeBinary(leaf.stride as i32))
         }
     };
     let is_optional = level == leaf.max_definition;
     let repetition = if is_optional { Repetition::OPTIONAL } else { Repetition::REQUIRED };
-    let node =
-        Type::primitive_type_builder(NAME, physical).with_repetition(repetition).with_length(leaf.stride() as i32);
+    let node = Type::primitive_type_builder(NAME, physical).with_repetition(repetition).with_length(leaf.stride as i32);
     Ok((node.build()?.into(), Field::new(NAME, data_type, is_optional)))
 }
 
@@ -187,6 +192,9 @@ fn take_apart(mut array: ArrayRef, leaf: &Leaf) -> Piece {
                 array = array.as_struct().column(0).clone();
             }
         }
+    }
+    if let Some(wide) = array.as_primitive_opt::<Int64Type>().filter(|_| leaf.physical == Physical::INT32) {
+        array = Arc::new(wide.unary::<_, Int32Type>(|value| value as i32));
     }
     Piece { num_slots, offsets, nulls, values: array }
 }

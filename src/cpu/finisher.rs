@@ -18,6 +18,12 @@ fn lists(offsets: &Buffer, num_lists: u64) -> impl Iterator<Item = (u64, u64)> {
 }
 
 impl Finisher for OnHost {
+    fn zeros(&mut self, num_bytes: u64) -> Result<Buffer> {
+        let mut zeros = HostMemory::new(num_bytes)?;
+        zeros.bytes().fill(0);
+        Ok(zeros.finish())
+    }
+
     fn sizes(&mut self, offsets: &Buffer, num_lists: u64) -> Result<Buffer> {
         let width = offsets.len() / (num_lists + 1);
         let mut sizes = HostMemory::new(num_lists * width)?;

@@ -44,47 +44,61 @@ pub struct Pages {
     pub codec: CompressionCodec,
     /// Of the repetition levels, and of the definition levels.
     pub max_levels: [u8; 2],
+    pub stride: u32,
     pub trail: Arc<Mutex<Trail>>,
 }
 
 impl Pages {
+    /// Every data page becomes a V1 page with RLE levels, in which the crate trusts no count but that of the levels.
     fn open(&self, page: &StoredPage) -> Result<Page> {
-        let (PageHeader { kind, num_levels: num_values, encoding, .. }, buf) = (page.0, plain_body(self.codec, page)?);
-        // A page of nulls may have no value bytes at all, not even the header of its encoding.
-        let encoding_after =
-            |level_bytes: usize, buf: &Bytes| if level_bytes == buf.len() { Encoding::PLAIN } else { encoding };
-        Ok(match kind {
-            PageKind::Dictionary => Page::DictionaryPage { buf, num_values, encoding, is_sorted: false },
-            PageKind::V1 { packs_repetition, packs_definition } => {
-                let (mut buf, mut level_bytes) = (buf, 0);
-                for (is_packed, max_level) in [packs_repetition, packs_definition].into_iter().zip(self.max_levels) {
-                    if is_packed {
-                        buf = packed_levels_to_runs(&buf, level_bytes, num_values, max_level)?;
-                    }
+        let (PageHeader { kind, num_levels: num_values, encoding, .. }, mut buf) =
+            (page.0, plain_body(self.codec, page)?);
+        let are_packed = match kind {
+            PageKind::Dictionary => return Ok(Page::DictionaryPage { buf, num_values, encoding, is_sorted: false }),
+            PageKind::V1 { packs_repetition, packs_definition } => [packs_repetition, packs_definition],
+            PageKind::V2 { repetition_bytes, definition_bytes } => {
+                let mut body = Vec::with_capacity(buf.len() + 8);
+                for (size, max_level) in [repetition_bytes, definition_bytes].into_iter().zip(self.max_levels) {
+                    let levels = buf.split_to(size as usize);
                     if max_level > 0 {
-                        let size = buf.get(level_bytes..).and_then(<[u8]>::first_chunk).ok_or_else(levels_too_long)?;
-                        level_bytes += 4 + u32::from_le_bytes(*size) as usize;
-                    }
-                    if level_bytes > buf.len() {
-                        return Err(levels_too_long());
+                        body.extend(size.to_le_bytes());
+                        body.extend_from_slice(&levels);
                     }
                 }
-                let (encoding, def_level_encoding, rep_level_encoding) =
-                    (encoding_after(level_bytes, &buf), Encoding::RLE, Encoding::RLE);
-                Page::DataPage { buf, num_values, encoding, def_level_encoding, rep_level_encoding, statistics: None }
+                body.extend_from_slice(&buf);
+                buf = body.into();
+                [false; 2]
             }
-            PageKind::V2 { repetition_bytes, definition_bytes } => Page::DataPageV2 {
-                encoding: encoding_after(page.0.level_bytes() as usize, &buf),
-                buf,
-                num_values,
-                num_nulls: 0,
-                num_rows: 0,
-                def_levels_byte_len: definition_bytes,
-                rep_levels_byte_len: repetition_bytes,
-                is_compressed: false,
-                statistics: None,
-            },
-        })
+        };
+        let mut level_bytes = 0;
+        for (is_packed, max_level) in are_packed.into_iter().zip(self.max_levels).filter(|&(_, max)| max > 0) {
+            if is_packed {
+                buf = packed_levels_to_runs(&buf, level_bytes, num_values, max_level)?;
+            }
+            level_bytes +=
+                4 + u32::from_le_bytes(*buf[level_bytes..].first_chunk().ok_or_else(levels_too_long)?) as usize;
+            if level_bytes > buf.len() {
+                return Err(levels_too_long());
+            }
+        }
+        self.check_values(encoding, &buf[level_bytes..])?;
+        // A page of nulls may have no value bytes at all, not even the header of its encoding.
+        let encoding = if level_bytes == buf.len() { Encoding::PLAIN } else { encoding };
+        let (def_level_encoding, rep_level_encoding) = (Encoding::RLE, Encoding::RLE);
+        Ok(Page::DataPage { buf, num_values, encoding, def_level_encoding, rep_level_encoding, statistics: None })
+    }
+
+    /// The crate would turn these into wrong values.
+    fn check_values(&self, encoding: Encoding, values: &[u8]) -> Result<()> {
+        if encoding == Encoding::BYTE_STREAM_SPLIT && !values.len().is_multiple_of(self.stride as usize) {
+            bail!(Corrupt, "the page does not hold a whole number of values");
+        }
+        // The fourth varint is the first value's prefix, which old parquet-mr took from the page before.
+        let first_prefix = || values.split_inclusive(|&byte| byte < 128).nth(3).unwrap_or_default();
+        if encoding == Encoding::DELTA_BYTE_ARRAY && first_prefix().iter().any(|byte| byte & 127 != 0) {
+            bail!(Corrupt, "the page's first value shares bytes with a value before it");
+        }
+        Ok(())
     }
 }
 

@@ -1,14 +1,12 @@
 //! The Arrow PyCapsule protocol, for a table or for one column.
 //! https://arrow.apache.org/docs/format/CDataInterface/PyCapsuleInterface.html
 
-use arrow_schema::ffi::FFI_ArrowSchema;
 use arrow_schema::{DataType, Field, FieldRef};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
-use pyo3_arrow::ffi::to_schema_pycapsule;
 
-use crate::table::ffi::{ArrowArray, ArrowArrayStream, ArrowDeviceArray, ArrowDeviceArrayStream};
+use crate::table::ffi::{ArrowArray, ArrowArrayStream, ArrowDeviceArray, ArrowDeviceArrayStream, ArrowSchema};
 use crate::table::{Location, Table};
 
 pub type Capsule<'py> = Bound<'py, PyCapsule>;
@@ -25,7 +23,7 @@ pub fn table_field(table: &Table) -> FieldRef {
 }
 
 pub fn schema<'py>(py: Python<'py>, field: &Field) -> PyResult<Capsule<'py>> {
-    Ok(to_schema_pycapsule(py, field)?)
+    PyCapsule::new_with_value(py, ArrowSchema::new(field)?, c"arrow_schema")
 }
 
 impl Export {
@@ -43,8 +41,8 @@ impl Export {
     pub fn for_request(self, requested: Option<Capsule>) -> PyResult<Self> {
         if let (Some(capsule), DataType::Struct(fields)) = (requested, self.field.data_type()) {
             // SAFETY: a capsule of this name holds such a struct.
-            let schema = unsafe { capsule.pointer_checked(Some(c"arrow_schema"))?.cast::<FFI_ArrowSchema>().as_ref() };
-            let (wanted, own) = (schema.children().count(), fields.len());
+            let schema = unsafe { capsule.pointer_checked(Some(c"arrow_schema"))?.cast::<ArrowSchema>().as_ref() };
+            let (wanted, own) = (schema.n_children as usize, fields.len());
             if wanted != own {
                 return Err(PyValueError::new_err(format!("the requested schema has {wanted} fields, and not {own}")));
             }
@@ -63,15 +61,14 @@ impl Export {
 
     pub fn stream(self, py: Python, on_device: bool) -> PyResult<Capsule> {
         let Self { field, array, location } = self;
-        let schema = Box::new(move || FFI_ArrowSchema::try_from(&*field).ok());
         if on_device {
             PyCapsule::new_with_value(
                 py,
-                ArrowDeviceArrayStream::new(schema, array, location),
+                ArrowDeviceArrayStream::new(field, array, location),
                 c"arrow_device_array_stream",
             )
         } else {
-            PyCapsule::new_with_value(py, ArrowArrayStream::new(schema, array, location), c"arrow_array_stream")
+            PyCapsule::new_with_value(py, ArrowArrayStream::new(field, array, location), c"arrow_array_stream")
         }
     }
 }

@@ -14,7 +14,7 @@ use super::table::Table;
 use crate::cuda::Device;
 use crate::engine::{self, Engine};
 use crate::error::{Result, bail};
-use crate::scan::{Scan, ScanOptions, SchemaOptions};
+use crate::scan::{Scan, ScanOptions, SchemaOptions, metadata};
 use crate::source::Input;
 
 /// What a read cost. The fields from `pages` on are diagnostics, whose values may change between releases.
@@ -92,10 +92,11 @@ pub fn read(
     int96_unit: Option<&str>,
     verify_checksums: bool,
     narrow_limit: u64,
+    wave_bytes: Option<u64>,
 ) -> PyResult<(Table, Stats)> {
     let schema =
         SchemaOptions { read_dictionary: HashSet::from_iter(read_dictionary), int96_unit: unit_named(int96_unit)? };
-    let options = ScanOptions { schema, columns, row_groups, verify_checksums, narrow_limit };
+    let options = ScanOptions { schema, columns, row_groups, verify_checksums, narrow_limit, wave_bytes };
     let (inputs, engine, destination) = (inputs(sources), engine_named(engine)?, destination(device)?);
     let (table, stats) = py.detach(|| engine::read(inputs, &options, engine, destination))?;
     let engine::Stats { engine, bytes_read, row_groups_read, peak_device_bytes, milliseconds, pages, waves, .. } =
@@ -118,12 +119,18 @@ pub fn read(
 
 /// A value of the schema's metadata, from the footers alone.
 #[pyfunction]
-pub fn read_metadata(py: Python, sources: Vec<Source>, key: &str) -> PyResult<Option<String>> {
+pub fn read_metadata(py: Python, sources: Vec<Source>, key: &str) -> PyResult<Option<Vec<u8>>> {
     let schema = SchemaOptions { read_dictionary: HashSet::new(), int96_unit: TimeUnit::Nanosecond };
-    let options =
-        ScanOptions { schema, columns: Some(vec![]), row_groups: None, verify_checksums: false, narrow_limit: 0 };
+    let options = ScanOptions {
+        schema,
+        columns: Some(vec![]),
+        row_groups: None,
+        verify_checksums: false,
+        narrow_limit: 0,
+        wave_bytes: None,
+    };
     let inputs = inputs(sources);
-    Ok(py.detach(|| Scan::new(inputs, &options))?.layout.metadata.get(key).cloned())
+    Ok(py.detach(|| Scan::new(inputs, &options))?.layout.metadata.get(key).map(|value| metadata::to_bytes(value)))
 }
 
 /// Milliseconds to read the files and upload their bytes, with nothing decoded. Benchmarks compare with it.

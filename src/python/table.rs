@@ -5,6 +5,7 @@ use pyo3::prelude::*;
 use super::capsules::{self, Capsule, Export};
 use super::column::Column;
 use super::process::{destination, device_name};
+use crate::scan::metadata;
 use crate::table;
 
 #[pyclass(frozen, module = "warpquet._native")]
@@ -42,8 +43,8 @@ impl Table {
         device_name(self.0.location)
     }
 
-    fn metadata(&self, key: &str) -> Option<&String> {
-        self.0.schema.metadata.get(key)
+    fn metadata(&self, key: &str) -> Option<Vec<u8>> {
+        self.0.schema.metadata.get(key).map(|value| metadata::to_bytes(value))
     }
 
     fn column(&self, index: usize) -> Column {

@@ -110,6 +110,12 @@ impl Finish<'_> {
 }
 
 impl Finisher for Finish<'_> {
+    fn zeros(&mut self, num_bytes: u64) -> Result<Buffer> {
+        let zeros = self.take(num_bytes.next_multiple_of(4))?;
+        growing::fill(&mut self.moves, zeros.span(), 0);
+        Ok(zeros)
+    }
+
     fn sizes(&mut self, offsets: &Buffer, num_lists: u64) -> Result<Buffer> {
         let width = offsets.len() / (num_lists + 1);
         let sizes = self.take(num_lists * width)?;
@@ -133,6 +139,7 @@ impl Finisher for Finish<'_> {
         holds_offsets: bool,
     ) -> Result<Buffer> {
         self.launch_list_checks()?;
+        self.launch_moves()?;
         self.in_use.push(items.clone());
         let count = lists.len * size + u64::from(holds_offsets);
         let spread = self.take(growing::num_bytes(count, item_bytes))?;

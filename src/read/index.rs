@@ -166,7 +166,7 @@ fn prepare(wave: &Wave, loaded: &[Vec<LoadedPage>], work: &mut Work) -> Result<u
                 + u64::from(leaf.max_repetition > 0)
                 + 4 * u64::from(copies_strings)
                 + match header.encoding {
-                    Encoding::PLAIN if leaf.physical() != Physical::BYTE_ARRAY => 0,
+                    Encoding::PLAIN if leaf.physical != Physical::BYTE_ARRAY => 0,
                     Encoding::RLE_DICTIONARY => index_bytes(pages[0].header.num_levels).into(),
                     Encoding::PLAIN | Encoding::RLE => 4,
                     _ => 16,
@@ -202,7 +202,7 @@ impl Plan {
         work: &mut Work,
     ) -> Result<IndexedPage> {
         let number = self.pages.len() as u32;
-        let values = Values { bytes: plain.body, stride: leaf.stride(), dictionary: NONE, ..Default::default() };
+        let values = Values { bytes: plain.body, stride: leaf.stride, dictionary: NONE, ..Default::default() };
         let mut page = Page { values, slot_levels, num_levels: header.num_levels, ..Default::default() };
         let mut indexed =
             IndexedPage { header, plain, slot_totals: Span::EMPTY, value_total: None, strings: None, to_rebuild: None };
@@ -283,7 +283,7 @@ impl Plan {
         work: &mut Work,
     ) -> Result<()> {
         let (number, count, body_bytes) = (self.pages.len() as u32, u64::from(page.num_levels), page.values.bytes.len);
-        let is_byte_array = leaf.physical() == Physical::BYTE_ARRAY;
+        let is_byte_array = leaf.physical == Physical::BYTE_ARRAY;
         match indexed.header.encoding {
             Encoding::PLAIN if is_byte_array => {
                 page.values.starts = work.scratch(count.min(body_bytes / 4) + 1)?;

@@ -35,6 +35,9 @@ use crate::table::Array;
 /// A launch takes as long as its slowest page, so many must overlap. CUDA has eight hardware queues by default.
 pub const LANES: usize = 8;
 
+/// For a second attempt on a device that is nearly full.
+const FRUGAL_WAVE_BYTES: u64 = 4 << 20;
+
 pub fn tuned(name: &str, default: u64) -> u64 {
     std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
 }
@@ -45,6 +48,7 @@ pub struct Read<'a> {
     pub device: &'static Device,
     /// The host decompresses every codec, and not brotli alone.
     pub decompresses_on_host: bool,
+    pub wave_bytes: Option<u64>,
     pub meter: &'a Arc<Meter>,
     pub counts: &'a Counts,
 }
@@ -53,10 +57,12 @@ impl Read<'_> {
     pub fn run(&self) -> Result<Vec<Array>> {
         let _entered = self.device.enter()?;
         self.device.reclaim_exports()?;
-        let waves = Waves::new(self.chunks);
+        let waves = Waves::new(self.chunks, self.wave_bytes);
         let lanes = (tuned("WQ_LANES", LANES as u64) as usize).min(waves.expected_count());
         match self.run_waves(waves, lanes) {
-            Err(Error::OutOfMemory(_)) if lanes > 1 => self.run_waves(Waves::small(self.chunks), 1),
+            Err(Error::OutOfMemory(_)) if lanes > 1 => {
+                self.run_waves(Waves::new(self.chunks, Some(FRUGAL_WAVE_BYTES)), 1)
+            }
             result => result,
         }
     }

@@ -161,7 +161,7 @@ impl<'a> Outputs<'a> {
                 Some((slots(leaf.max_repetition), offset_width(if is_large { 8 } else { 4 }, bytes.needed)))
             }
             Output::Dictionary if entries.needed >= u64::from(NONE / 4) => {
-                bail!(Limit, "{}: column {:?} has too many distinct values for a dictionary", scan.name(), leaf.name())
+                bail!(Limit, "{}: column {:?} has too many distinct values for a dictionary", scan.name(), leaf.path)
             }
             Output::Dictionary => Some((entries, 8)),
             _ => None,

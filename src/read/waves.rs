@@ -54,16 +54,11 @@ pub struct Waves<'a> {
 }
 
 impl<'a> Waves<'a> {
-    pub fn new(chunks: &'a [Chunk<'a>]) -> Self {
+    pub fn new(chunks: &'a [Chunk<'a>], wave_weight: Option<u64>) -> Self {
         let weight_left = chunks.iter().map(chunk_weight).fold(0, u64::saturating_add);
         let (least, most) = (super::tuned("WQ_LEAST", 16) << 20, super::tuned("WQ_MOST", 48) << 20);
-        let wave_weight = (weight_left / super::tuned("WQ_PARTS", 16)).clamp(least, most);
+        let wave_weight = wave_weight.unwrap_or((weight_left / super::tuned("WQ_PARTS", 16)).clamp(least, most));
         Self { chunks, cut: None, wave_weight, weight_left, num_made: 0 }
-    }
-
-    /// For a device that is nearly full.
-    pub fn small(chunks: &'a [Chunk<'a>]) -> Self {
-        Self { wave_weight: 4 << 20, ..Self::new(chunks) }
     }
 
     pub fn expected_count(&self) -> usize {

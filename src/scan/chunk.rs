@@ -3,7 +3,7 @@
 use parquet::basic::CompressionCodec;
 
 use super::Leaf;
-use super::file::{ParquetFile, explain};
+use super::file::ParquetFile;
 use crate::error::{Error, Result, bail};
 use crate::source::Source;
 
@@ -24,27 +24,26 @@ pub struct Chunk<'a> {
 impl<'a> Chunk<'a> {
     pub(super) fn new(file: &'a ParquetFile, row_group: usize, leaf_index: usize, leaf: &'a Leaf) -> Result<Self> {
         const LONGEST_DICTIONARY_HEADER: u64 = 100;
-        let group = file.metadata.row_group(row_group);
-        let column = group.column(leaf.column);
+        let group = &file.footer.row_groups[row_group];
+        let column = &group.chunks[leaf.column];
         // A missing dictionary may be given as 0, and old DuckDB's data offset lies inside the dictionary.
-        let start = match column.dictionary_page_offset() {
-            Some(offset) if offset > 0 && offset < column.data_page_offset() => offset,
-            _ => column.data_page_offset(),
-        } as u64;
+        let has_dictionary = (1..column.data_offset).contains(&column.dictionary_offset);
+        let start = if has_dictionary { column.dictionary_offset } else { column.data_offset } as u64;
         let mut chunk = Self {
             source: &file.source,
             leaf,
             leaf_index,
             row_group,
-            codec: column.compression_codec(),
+            codec: CompressionCodec::UNCOMPRESSED,
             start,
-            end: start.saturating_add(column.compressed_size() as u64),
-            num_rows: group.num_rows() as u64,
-            num_levels: column.num_values() as u64,
-            uncompressed_bytes: column.uncompressed_size().clamp(0, 1 << 48) as u64,
+            end: start.saturating_add(column.stored_bytes as u64),
+            num_rows: group.num_rows as u64,
+            num_levels: column.num_levels as u64,
+            uncompressed_bytes: column.uncompressed_bytes.clamp(0, 1 << 48) as u64,
         };
+        chunk.codec = column.codec().map_err(|error| chunk.locate(None, error))?;
         chunk.check().map_err(|error| chunk.locate(None, error))?;
-        if file.understates_chunks {
+        if file.footer.understates_chunks {
             chunk.end = (chunk.end + LONGEST_DICTIONARY_HEADER).min(file.source.len);
         }
         file.source.count_read(chunk.num_bytes());
@@ -53,9 +52,6 @@ impl<'a> Chunk<'a> {
 
     fn check(&self) -> Result<()> {
         let Self { num_rows, num_levels, .. } = *self;
-        if self.codec == CompressionCodec::LZO {
-            bail!(Unsupported, "LZO compression is not supported; have the writer use Snappy or zstd");
-        }
         if self.end > self.source.len {
             bail!(Corrupt, "the column chunk reaches past the end of the file, which is damaged or truncated");
         }
@@ -72,7 +68,7 @@ impl<'a> Chunk<'a> {
     /// Adds the names of the file, the row group, the column and the page to an error.
     pub fn locate(&self, page: Option<u32>, error: Error) -> Error {
         let page = page.map(|number| format!(", page {number}")).unwrap_or_default();
-        let (file, column) = (self.source.name(), self.leaf.name());
-        explain(self.source, error).at(format_args!("{file}: row group {}, column {column:?}{page}", self.row_group))
+        let (file, column) = (self.source.name(), &self.leaf.path);
+        error.at(format_args!("{file}: row group {}, column {column:?}{page}", self.row_group))
     }
 }

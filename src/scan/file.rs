@@ -1,67 +1,32 @@
 //! One file and its footer.
 
-use parquet::file::metadata::{
-    ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, ParquetStatisticsPolicy,
-};
-
+use super::footer::{Footer, encrypted};
 use super::layout::Layout;
-use super::{ScanOptions, schema, thrift};
-use crate::error::{Error, Result, bail};
+use super::{ScanOptions, schema};
+use crate::error::{Result, bail};
 use crate::source::{Source, Window};
 
 pub struct ParquetFile {
     pub source: Source,
-    pub metadata: ParquetMetaData,
-    /// parquet-mr before 1.2.9 left the dictionary page's header out of a chunk's size.
-    pub understates_chunks: bool,
+    pub footer: Footer,
 }
 
 impl ParquetFile {
     pub fn new(source: Source) -> Result<Self> {
-        let metadata = with_footer(&source, |footer| {
-            source.count_read(footer.len() as u64 + 8);
-            let options = ParquetMetaDataOptions::new()
-                .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)
-                .with_encoding_stats_policy(ParquetStatisticsPolicy::SkipAll)
-                .with_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
-            ParquetMetaDataReader::decode_metadata_with_options(footer, Some(&options))
-                .map_err(|cause| Error::Corrupt(format!("the footer is damaged: {cause}")))
-        })
-        .map_err(|error| explain(&source, error).at(source.name()))?;
-        let writer = metadata.file_metadata().created_by().and_then(|writer| writer.strip_prefix("parquet-mr"));
-        let understates_chunks = writer.is_some_and(|version| {
-            let numbers = version.split(|c: char| !c.is_ascii_digit()).filter_map(|part| part.parse::<u32>().ok());
-            numbers.lt([1, 2, 9])
-        });
-        Ok(Self { source, metadata, understates_chunks })
+        Ok(Self { footer: read_footer(&source).map_err(|error| error.at(source.name()))?, source })
     }
 
     pub fn layout(&self, options: &ScanOptions) -> Result<Layout> {
-        schema::layout(self.metadata.file_metadata(), &options.schema, options.columns.as_deref())
+        schema::layout(&self.footer, &options.schema, options.columns.as_deref())
             .map_err(|error| error.at(self.source.name()))
     }
 
     pub fn has_schema_of(&self, other: &Self) -> bool {
-        let (own, other) = (self.metadata.file_metadata(), other.metadata.file_metadata());
-        own.schema().get_fields() == other.schema().get_fields() && schema::stored(own) == schema::stored(other)
+        self.footer.columns == other.footer.columns && self.footer.stored_schema() == other.footer.stored_schema()
     }
 }
 
-/// Encrypted columns under a plain footer look like damage, until the footer is asked.
-pub fn explain(source: &Source, error: Error) -> Error {
-    const ENCRYPTION_ALGORITHM: i16 = 8;
-    let is_encrypted = |footer: &[u8]| Ok(thrift::has_field(footer, ENCRYPTION_ALGORITHM));
-    match error {
-        Error::Corrupt(_) if with_footer(source, is_encrypted).unwrap_or(false) => encrypted(),
-        other => other,
-    }
-}
-
-fn encrypted() -> Error {
-    Error::Unsupported("the data is encrypted, which is not supported; decrypt it with pyarrow first".into())
-}
-
-fn with_footer<T>(source: &Source, read: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+fn read_footer(source: &Source) -> Result<Footer> {
     const TAIL_BYTES: u64 = 8 << 10;
     let len = source.len;
     match len {
@@ -84,5 +49,6 @@ fn with_footer<T>(source: &Source, read: impl FnOnce(&[u8]) -> Result<T>) -> Res
     if footer_bytes > len - 8 {
         bail!(Corrupt, "the footer claims {footer_bytes} bytes, but the file has {len}; it is damaged or truncated");
     }
-    read(window.peek(len - 8 - footer_bytes, footer_bytes as usize, len - 8)?)
+    source.count_read(footer_bytes + 8);
+    Footer::parse(window.peek(len - 8 - footer_bytes, footer_bytes as usize, len - 8)?)
 }

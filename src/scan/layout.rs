@@ -2,7 +2,6 @@
 
 use arrow_schema::{DataType, FieldRef, Metadata};
 use parquet::basic::Type as Physical;
-use parquet::schema::types::ColumnDescPtr;
 
 use crate::cuda::abi::Conversion;
 
@@ -28,12 +27,21 @@ pub struct Layer {
     pub offset_bytes: Option<u32>,
 }
 
+/// A leaf's values, as they are stored and as they come out.
+#[derive(Clone)]
+pub struct Values {
+    pub column: usize,
+    pub path: String,
+    pub physical: Physical,
+    pub stride: u32,
+    pub output: Output,
+}
+
 #[derive(Clone)]
 pub enum Shape {
-    Leaf {
-        column: usize,
-        output: Output,
-    },
+    Leaf(Values),
+    /// A struct without leaves, of which the file stores nothing. Its fields are absent too.
+    Absent,
     Struct(Vec<Node>),
     /// Any kind of list, or a map. An element exists from `slot_level` up.
     List {
@@ -55,7 +63,10 @@ pub struct Node {
 pub struct Leaf {
     /// Its index among the file's leaves.
     pub column: usize,
-    pub descriptor: ColumnDescPtr,
+    pub path: String,
+    pub physical: Physical,
+    /// The bytes of a PLAIN value, or 0 for booleans and byte arrays.
+    pub stride: u32,
     pub field: FieldRef,
     pub output: Output,
     pub max_repetition: u8,
@@ -68,30 +79,11 @@ pub struct Leaf {
 }
 
 impl Leaf {
-    pub fn name(&self) -> String {
-        self.descriptor.path().string()
-    }
-
-    pub fn physical(&self) -> Physical {
-        self.descriptor.physical_type()
-    }
-
-    /// The bytes of a PLAIN value, or 0 for booleans and byte arrays.
-    pub fn stride(&self) -> u32 {
-        match self.physical() {
-            Physical::BOOLEAN | Physical::BYTE_ARRAY => 0,
-            Physical::INT32 | Physical::FLOAT => 4,
-            Physical::INT64 | Physical::DOUBLE => 8,
-            Physical::INT96 => 12,
-            Physical::FIXED_LEN_BYTE_ARRAY => self.descriptor.type_length() as u32,
-        }
-    }
-
     pub fn least_value_bits(&self) -> u64 {
-        match self.physical() {
+        match self.physical {
             Physical::BOOLEAN => 1,
             Physical::BYTE_ARRAY => 32,
-            _ => 8 * u64::from(self.stride()),
+            _ => 8 * u64::from(self.stride),
         }
     }
 
@@ -114,10 +106,10 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub(super) fn new(columns: Vec<Node>, descriptors: &[ColumnDescPtr], metadata: Metadata) -> Self {
+    pub(super) fn new(columns: Vec<Node>, metadata: Metadata) -> Self {
         let mut leaves = Vec::with_capacity(columns.len());
         for column in &columns {
-            collect_leaves(column, descriptors, &mut Vec::new(), &mut vec![0], &mut leaves);
+            collect_leaves(column, &mut Vec::new(), &mut vec![0], &mut leaves);
         }
         Self { columns, leaves, metadata }
     }
@@ -129,20 +121,14 @@ impl Layout {
             columns.map(|column| (column.field.name().clone(), column.field.data_type().clone())).collect::<Vec<_>>()
         };
         let storage = |leaf: &Leaf| {
-            let values = (leaf.column, leaf.physical(), leaf.stride(), leaf.output);
+            let values = (leaf.column, leaf.physical, leaf.stride, leaf.output);
             (values, leaf.max_definition, leaf.slot_levels.clone(), leaf.layers.clone())
         };
         fields(self) == fields(other) && self.leaves.iter().map(storage).eq(other.leaves.iter().map(storage))
     }
 }
 
-fn collect_leaves(
-    node: &Node,
-    descriptors: &[ColumnDescPtr],
-    layers: &mut Vec<Layer>,
-    slot_levels: &mut Vec<u8>,
-    leaves: &mut Vec<Leaf>,
-) {
+fn collect_leaves(node: &Node, layers: &mut Vec<Layer>, slot_levels: &mut Vec<u8>, leaves: &mut Vec<Leaf>) {
     let offset_bytes = match (&node.shape, node.field.data_type()) {
         (_, DataType::LargeList(_) | DataType::LargeListView(_)) => Some(8),
         (Shape::List { .. }, _) => Some(4),
@@ -151,9 +137,12 @@ fn collect_leaves(
     let has_validity = node.has_validity && *node.field.data_type() != DataType::Null;
     layers.push(Layer { depth: node.depth, valid_level: has_validity.then_some(node.level), offset_bytes });
     match node.shape {
-        Shape::Leaf { column, output } => leaves.push(Leaf {
+        Shape::Absent => drop(layers.pop()),
+        Shape::Leaf(Values { column, ref path, physical, stride, output }) => leaves.push(Leaf {
             column,
-            descriptor: descriptors[column].clone(),
+            path: path.clone(),
+            physical,
+            stride,
             field: node.field.clone(),
             output,
             max_repetition: node.depth,
@@ -161,12 +150,10 @@ fn collect_leaves(
             slot_levels: slot_levels.clone(),
             layers: std::mem::take(layers),
         }),
-        Shape::Struct(ref fields) => {
-            fields.iter().for_each(|field| collect_leaves(field, descriptors, layers, slot_levels, leaves))
-        }
+        Shape::Struct(ref fields) => fields.iter().for_each(|field| collect_leaves(field, layers, slot_levels, leaves)),
         Shape::List { ref element, slot_level } => {
             slot_levels.push(slot_level);
-            collect_leaves(element, descriptors, layers, slot_levels, leaves);
+            collect_leaves(element, layers, slot_levels, leaves);
             slot_levels.pop();
         }
     }

@@ -1,10 +1,10 @@
 //! The Arrow type of a Parquet leaf, as pyarrow chooses it, and how its values get there.
 
 use arrow_schema::{DataType, TimeUnit};
-use parquet::basic::{self, ConvertedType, LogicalType, Type as Physical};
-use parquet::schema::types::ColumnDescriptor;
+use parquet::basic::Type as Physical;
 
 use super::Output;
+use super::annotation::Annotation;
 use crate::cuda::abi::Conversion;
 use crate::error::Error;
 
@@ -20,56 +20,43 @@ pub fn decimal_too_wide() -> Error {
     Error::Corrupt("a decimal is empty, or wider than its precision allows".into())
 }
 
-fn time_unit(unit: &basic::TimeUnit) -> TimeUnit {
-    match unit {
-        basic::TimeUnit::MILLIS => TimeUnit::Millisecond,
-        basic::TimeUnit::MICROS => TimeUnit::Microsecond,
-        basic::TimeUnit::NANOS => TimeUnit::Nanosecond,
-    }
-}
-
-/// The type that the annotations give, and the name of its extension type. The `parquet` crate has checked that
-/// they suit the physical type, and has filled in the converted type wherever the logical one has an equal.
-pub fn annotated(column: &ColumnDescriptor, int96_unit: TimeUnit) -> (DataType, Option<&'static str>) {
-    use {ConvertedType as Converted, DataType::*};
-    let utc = || Some("UTC".into());
-    let data_type = match (column.logical_type_ref(), column.converted_type()) {
-        (Some(LogicalType::Unknown), _) => Null,
-        (Some(LogicalType::Float16), _) => Float16,
-        (Some(LogicalType::Uuid), _) => return (FixedSizeBinary(16), Some("arrow.uuid")),
-        (_, Converted::JSON) => return (Utf8, Some("arrow.json")),
-        (Some(LogicalType::Timestamp(time)), _) => {
-            Timestamp(time_unit(&time.unit), utc().filter(|_| time.is_adjusted_to_u_t_c))
-        }
-        (Some(LogicalType::Time(time)), _) if column.physical_type() == Physical::INT64 => {
-            Time64(time_unit(&time.unit))
-        }
-        (_, Converted::TIMESTAMP_MILLIS) => Timestamp(TimeUnit::Millisecond, utc()),
-        (_, Converted::TIMESTAMP_MICROS) => Timestamp(TimeUnit::Microsecond, utc()),
-        (_, Converted::TIME_MILLIS) => Time32(TimeUnit::Millisecond),
-        (_, Converted::TIME_MICROS) => Time64(TimeUnit::Microsecond),
-        (_, Converted::DATE) => Date32,
-        (_, Converted::UTF8) => Utf8,
-        (_, Converted::INT_8) => Int8,
-        (_, Converted::INT_16) => Int16,
-        (_, Converted::UINT_8) => UInt8,
-        (_, Converted::UINT_16) => UInt16,
-        (_, Converted::UINT_32) => UInt32,
-        (_, Converted::UINT_64) => UInt64,
-        (_, Converted::DECIMAL) if column.type_precision() <= 76 => {
-            let (precision, scale) = (column.type_precision() as u8, column.type_scale().max(0) as i8);
-            if precision <= 38 { Decimal128(precision, scale) } else { Decimal256(precision, scale) }
-        }
-        _ => match column.physical_type() {
-            Physical::BOOLEAN => Boolean,
-            Physical::INT32 => Int32,
-            Physical::INT64 => Int64,
-            Physical::INT96 => Timestamp(int96_unit, None),
-            Physical::FLOAT => Float32,
-            Physical::DOUBLE => Float64,
-            Physical::BYTE_ARRAY => Binary,
-            Physical::FIXED_LEN_BYTE_ARRAY => FixedSizeBinary(column.type_length()),
-        },
+/// The type that the annotation gives, and the name of its extension type. An annotation that does not suit the
+/// physical type is ignored.
+pub fn annotated(
+    annotation: Annotation,
+    physical: Physical,
+    stride: u32,
+    int96_unit: TimeUnit,
+) -> (DataType, Option<&'static str>) {
+    use {Annotation as A, DataType::*, Physical::*, TimeUnit::Millisecond};
+    let data_type = match (annotation, physical) {
+        (A::Null, _) => Null,
+        (A::String, BYTE_ARRAY) => Utf8,
+        (A::Json, BYTE_ARRAY) => return (Utf8, Some("arrow.json")),
+        (A::Uuid, FIXED_LEN_BYTE_ARRAY) if stride == 16 => return (FixedSizeBinary(16), Some("arrow.uuid")),
+        (A::Float16, FIXED_LEN_BYTE_ARRAY) if stride == 2 => Float16,
+        (A::Timestamp { unit, is_utc }, INT64) => Timestamp(unit, is_utc.then(|| "UTC".into())),
+        (A::Time(Millisecond), INT32) => Time32(Millisecond),
+        (A::Time(unit), INT64) if unit != Millisecond => Time64(unit),
+        (A::Date, INT32) => Date32,
+        (A::Signed(8), INT32) => Int8,
+        (A::Signed(16), INT32) => Int16,
+        (A::Unsigned(8), INT32) => UInt8,
+        (A::Unsigned(16), INT32) => UInt16,
+        (A::Unsigned(32), INT32) => UInt32,
+        (A::Unsigned(64), INT64) => UInt64,
+        (
+            A::Decimal { precision: precision @ 1..=76, scale: scale @ 0..=76 },
+            INT32 | INT64 | BYTE_ARRAY | FIXED_LEN_BYTE_ARRAY,
+        ) => (if precision <= 38 { Decimal128 } else { Decimal256 })(precision as u8, scale as i8),
+        (_, BOOLEAN) => Boolean,
+        (_, INT32) => Int32,
+        (_, INT64) => Int64,
+        (_, INT96) => Timestamp(int96_unit, None),
+        (_, FLOAT) => Float32,
+        (_, DOUBLE) => Float64,
+        (_, BYTE_ARRAY) => Binary,
+        (_, FIXED_LEN_BYTE_ARRAY) => FixedSizeBinary(stride as i32),
     };
     (data_type, None)
 }

@@ -1,12 +1,16 @@
 //! Footers, schemas and page headers: the plan of a read, as plain data that both engines share.
 
+mod annotation;
 mod chunk;
 mod codec;
 mod file;
+mod footer;
 mod layout;
 mod leaf_type;
+pub mod metadata;
 mod pages;
 mod schema;
+mod stored_schema;
 mod thrift;
 
 use std::sync::atomic::AtomicU64;
@@ -31,6 +35,8 @@ pub struct ScanOptions {
     pub verify_checksums: bool,
     /// Above this many bytes or elements, a column takes 64-bit offsets.
     pub narrow_limit: u64,
+    /// Overrides the size of the GPU engine's waves.
+    pub wave_bytes: Option<u64>,
 }
 
 /// What an engine has been through.
@@ -80,7 +86,7 @@ impl Scan {
         let row_groups = choose_row_groups(&files, options.row_groups.as_deref())?;
         let mut num_rows = 0u64;
         for &(file, index) in &row_groups {
-            let total = u64::try_from(files[file].metadata.row_group(index).num_rows()).map(|rows| num_rows + rows);
+            let total = u64::try_from(files[file].footer.row_groups[index].num_rows).map(|rows| num_rows + rows);
             match total {
                 Ok(total) if total < 1 << 48 => num_rows = total,
                 _ => bail!(Corrupt, "{}: row group {index} has an absurd number of rows", files[file].source.name()),
@@ -97,7 +103,7 @@ impl Scan {
         leaves.sort_by_key(|(_, leaf)| leaf.column);
         let mut chunks = Vec::with_capacity(leaves.len() * self.row_groups.len());
         for &(file, row_group) in &self.row_groups {
-            if self.files[file].metadata.row_group(row_group).num_rows() > 0 {
+            if self.files[file].footer.row_groups[row_group].num_rows > 0 {
                 for &(leaf_index, leaf) in &leaves {
                     chunks.push(Chunk::new(&self.files[file], row_group, leaf_index, leaf)?);
                 }
@@ -122,7 +128,7 @@ impl Scan {
 }
 
 fn choose_row_groups(files: &[ParquetFile], wanted: Option<&[Vec<i64>]>) -> Result<Vec<(usize, usize)>> {
-    let count = |file: usize| files[file].metadata.num_row_groups();
+    let count = |file: usize| files[file].footer.row_groups.len();
     let Some(wanted) = wanted else {
         return Ok((0..files.len()).flat_map(|file| (0..count(file)).map(move |index| (file, index))).collect());
     };

@@ -4,7 +4,7 @@ pub use parquet::basic::Encoding;
 use parquet::basic::Type as Physical;
 
 use super::Chunk;
-use super::thrift::{Cursor, Parsed, Problem, STRUCT};
+use super::thrift::{Cursor, FALSE, I32, Parsed, Problem, STRUCT};
 use crate::error::{Error, Result, bail};
 use crate::source::Window;
 
@@ -77,14 +77,14 @@ fn parse(bytes: &[u8]) -> Parsed<(RawHeader, usize)> {
     let mut raw = RawHeader { outer: [-1; 4], checksum: None, inner: [-1; 7], is_compressed: true };
     let mut cursor = Cursor::new(bytes);
     cursor.fields(|cursor, outer, kind| match (outer, kind) {
-        (1..=3, _) => cursor.int(kind).map(|value| raw.outer[outer as usize] = value),
-        (4, _) => cursor.int(kind).map(|value| raw.checksum = Some(value as u32)),
-        (V1 | DICTIONARY | V2, STRUCT) => cursor.fields(|cursor, inner, kind| match (outer, inner) {
-            (V1, 1..=4) | (DICTIONARY, 1..=2) | (V2, 1..=6) => {
-                cursor.int(kind).map(|value| raw.inner[inner as usize] = value)
+        (1..=3, I32) => cursor.int().map(|value| raw.outer[outer as usize] = value),
+        (4, I32) => cursor.int().map(|value| raw.checksum = Some(value as u32)),
+        (V1 | DICTIONARY | V2, STRUCT) => cursor.fields(|cursor, inner, kind| match (inner, kind) {
+            (1..=6, I32) => cursor.int().map(|value| raw.inner[inner as usize] = value),
+            _ => {
+                raw.is_compressed &= (outer, inner, kind) != (V2, 7, FALSE);
+                cursor.skip(kind)
             }
-            (V2, 7) => Cursor::flag(kind).map(|flag| raw.is_compressed = flag),
-            _ => cursor.skip(kind),
         }),
         _ => cursor.skip(kind),
     })?;
@@ -182,7 +182,7 @@ impl Walker {
         let mut page = PageHeader {
             kind,
             number: self.number,
-            encoding: value_encoding(encoding, leaf.physical())?,
+            encoding: value_encoding(encoding, leaf.physical)?,
             is_compressed: is_compressed && chunk.codec != parquet::basic::CompressionCodec::UNCOMPRESSED,
             num_levels: size(inner[1])?,
             position,

@@ -1,4 +1,4 @@
-//! As much of Thrift's compact protocol as page headers need.
+//! As much of Thrift's compact protocol as footers and page headers need.
 //! https://github.com/apache/thrift/blob/master/doc/specs/thrift-compact-protocol.md
 
 pub enum Problem {
@@ -8,9 +8,13 @@ pub enum Problem {
 
 pub type Parsed<T> = Result<T, Problem>;
 
-const TRUE: u8 = 1;
-const FALSE: u8 = 2;
-const I32: u8 = 5;
+pub const TRUE: u8 = 1;
+pub const FALSE: u8 = 2;
+pub const BYTE: u8 = 3;
+pub const I32: u8 = 5;
+pub const I64: u8 = 6;
+pub const BINARY: u8 = 8;
+pub const LIST: u8 = 9;
 pub const STRUCT: u8 = 12;
 
 pub struct Cursor<'a> {
@@ -27,8 +31,8 @@ impl<'a> Cursor<'a> {
         self.rest.split_off(..count as usize).ok_or(Problem::CutShort)
     }
 
-    fn byte(&mut self) -> Parsed<u8> {
-        Ok(self.take(1)?[0])
+    pub fn byte(&mut self) -> Parsed<u8> {
+        self.rest.split_off_first().copied().ok_or(Problem::CutShort)
     }
 
     fn varint(&mut self) -> Parsed<u64> {
@@ -43,17 +47,19 @@ impl<'a> Cursor<'a> {
         Err(Problem::Malformed)
     }
 
-    fn zigzag(&mut self) -> Parsed<i32> {
+    pub fn long(&mut self) -> Parsed<i64> {
+        let value = self.varint()?;
+        Ok((value >> 1) as i64 ^ -((value & 1) as i64))
+    }
+
+    /// Some writers sign-extend an `i32` to ten bytes, and others do not.
+    pub fn int(&mut self) -> Parsed<i32> {
         let value = self.varint()? as u32;
         Ok((value >> 1) as i32 ^ -((value & 1) as i32))
     }
 
-    pub fn int(&mut self, kind: u8) -> Parsed<i32> {
-        if kind == I32 { self.zigzag() } else { Err(Problem::Malformed) }
-    }
-
-    pub fn flag(kind: u8) -> Parsed<bool> {
-        if kind == TRUE || kind == FALSE { Ok(kind == TRUE) } else { Err(Problem::Malformed) }
+    pub fn binary(&mut self) -> Parsed<&'a [u8]> {
+        self.varint().and_then(|len| self.take(len))
     }
 
     /// Calls `read` with the id and the type of each field of a struct. It must take or skip the value.
@@ -64,24 +70,47 @@ impl<'a> Cursor<'a> {
             if head == 0 {
                 return Ok(());
             }
-            id = if head < 16 { self.zigzag()? as i16 } else { id.wrapping_add((head >> 4).into()) };
+            id = if head < 16 { self.int()? as i16 } else { id.wrapping_add((head >> 4).into()) };
             read(self, id, head & 15)?;
         }
     }
 
+    /// The count and the type of a list's elements.
+    fn list_head(&mut self) -> Parsed<(u64, u8)> {
+        let head = self.byte()?;
+        Ok((if head >> 4 == 15 { self.varint()? } else { (head >> 4).into() }, head & 15))
+    }
+
+    /// A list of structs.
+    pub fn list<T>(&mut self, mut read: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+        let (count, _) = self.list_head()?;
+        let mut items = Vec::with_capacity((count as usize).min(self.rest.len() / 8));
+        for _ in 0..count {
+            items.push(read(self)?);
+        }
+        Ok(items)
+    }
+
+    #[inline]
     pub fn skip(&mut self, kind: u8) -> Parsed<()> {
+        match kind {
+            TRUE | FALSE => Ok(()),
+            BYTE => self.byte().map(drop),
+            4 | I32 | I64 => self.varint().map(drop),
+            7 => self.take(8).map(drop),
+            BINARY => self.binary().map(drop),
+            13 => self.take(16).map(drop),
+            _ => self.skip_container(kind),
+        }
+    }
+
+    fn skip_container(&mut self, kind: u8) -> Parsed<()> {
         self.depth += 1;
         match kind {
             _ if self.depth > 32 => return Err(Problem::Malformed),
-            TRUE | FALSE => {}
-            3 => drop(self.take(1)?),
-            4..=6 => drop(self.varint()?),
-            7 => drop(self.take(8)?),
-            8 => drop(self.varint().and_then(|len| self.take(len))?),
-            9 | 10 => {
-                let head = self.byte()?;
-                let count = if head >> 4 == 15 { self.varint()? } else { (head >> 4).into() };
-                (0..count).try_for_each(|_| self.skip_element(head & 15))?;
+            LIST | 10 => {
+                let (count, kind) = self.list_head()?;
+                (0..count).try_for_each(|_| self.skip_element(kind))?;
             }
             11 => {
                 let count = self.varint()?;
@@ -90,7 +119,6 @@ impl<'a> Cursor<'a> {
                     .try_for_each(|_| self.skip_element(kinds >> 4).and_then(|()| self.skip_element(kinds & 15)))?;
             }
             STRUCT => self.fields(|cursor, _, kind| cursor.skip(kind))?,
-            13 => drop(self.take(16)?),
             _ => return Err(Problem::Malformed),
         }
         self.depth -= 1;
@@ -99,30 +127,29 @@ impl<'a> Cursor<'a> {
 
     /// Outside a struct, a boolean takes a byte.
     fn skip_element(&mut self, kind: u8) -> Parsed<()> {
-        self.skip(if kind == TRUE || kind == FALSE { 3 } else { kind })
+        self.skip(if kind == TRUE || kind == FALSE { BYTE } else { kind })
     }
-}
-
-pub fn has_field(structure: &[u8], wanted: i16) -> bool {
-    let mut found = false;
-    let parsed = Cursor::new(structure).fields(|cursor, id, kind| {
-        found |= id == wanted;
-        cursor.skip(kind)
-    });
-    found && parsed.is_ok()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn field_ids(structure: &[u8]) -> Option<Vec<i16>> {
+        let mut ids = Vec::new();
+        let parsed = Cursor::new(structure).fields(|cursor, id, kind| {
+            ids.push(id);
+            cursor.skip(kind)
+        });
+        parsed.ok().map(|()| ids)
+    }
+
     #[test]
-    fn skips_unknown_fields_of_every_type() {
+    fn skips_fields_of_every_type() {
         // A list of two booleans, a map of one pair, a string, and field 300 as a struct that holds a double.
         let bytes = b"\x19\x21\x01\x02\x1b\x01\x55\x02\x04\x18\x02hi\x0c\xd8\x04\x17........\x00\x00";
-        assert!(has_field(bytes, 300));
-        assert!(!has_field(bytes, 4));
-        assert!((0..bytes.len()).all(|len| !has_field(&bytes[..len], 1)));
+        assert_eq!(field_ids(bytes), Some(vec![1, 2, 3, 300]));
+        assert!((0..bytes.len()).all(|len| field_ids(&bytes[..len]).is_none()));
     }
 
     #[test]

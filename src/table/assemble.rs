@@ -21,6 +21,8 @@ pub struct Decoded {
 
 /// The steps that need an engine, as they touch the data.
 pub trait Finisher {
+    fn zeros(&mut self, num_bytes: u64) -> Result<Buffer>;
+
     /// The length of each list.
     fn sizes(&mut self, offsets: &Buffer, num_lists: u64) -> Result<Buffer>;
 
@@ -42,7 +44,7 @@ pub trait Finisher {
 pub fn assemble(scan: &Scan, decoded: Vec<Decoded>, finisher: &mut dyn Finisher) -> Result<Vec<Array>> {
     let mut assembler = Assembler { decoded: decoded.into_iter(), finisher };
     let mut column = |node: &Node| {
-        let array = assembler.array(node)?;
+        let array = assembler.array(node, scan.num_rows)?;
         if array.len != scan.num_rows {
             bail!(Corrupt, "it has {} rows, but the footer says {}", array.len, scan.num_rows);
         }
@@ -83,12 +85,15 @@ fn retyped(field: &FieldRef, data_type: DataType) -> FieldRef {
 
 impl Assembler<'_> {
     /// The array with every list still in the form of offsets.
-    fn array(&mut self, node: &Node) -> Result<Array> {
+    fn array(&mut self, node: &Node, parent_len: u64) -> Result<Array> {
+        if let Shape::Absent = node.shape {
+            return self.absent(&node.field, parent_len);
+        }
         let Decoded { len, null_count, validity, buffers, dictionary } =
             self.decoded.next().expect("one for each node");
         let children = match (&node.shape, node.field.data_type(), dictionary) {
-            (Shape::Struct(fields), ..) => fields.iter().map(|field| self.array(field)).collect::<Result<_>>()?,
-            (Shape::List { element, .. }, ..) => vec![self.array(element)?],
+            (Shape::Struct(fields), ..) => fields.iter().map(|field| self.array(field, len)).collect::<Result<_>>()?,
+            (Shape::List { element, .. }, ..) => vec![self.array(element, 0)?],
             (_, DataType::Dictionary(_, values), Some(entries)) => vec![Array {
                 field: Field::new("", (**values).clone(), true).into(),
                 len: entries.len,
@@ -111,6 +116,14 @@ impl Assembler<'_> {
         let null_count = if *node.field.data_type() == DataType::Null { len } else { null_count };
         let validity = validity.filter(|_| null_count > 0);
         Ok(Array { field: node.field.clone(), len, null_count, validity, buffers, children })
+    }
+
+    fn absent(&mut self, field: &FieldRef, len: u64) -> Result<Array> {
+        let DataType::Struct(fields) = field.data_type() else { unreachable!("only a struct can have no leaves") };
+        let children = fields.iter().map(|field| self.absent(field, len)).collect::<Result<_>>()?;
+        let null_count = if field.is_nullable() { len } else { 0 };
+        let validity = (null_count > 0).then(|| self.finisher.zeros(len.div_ceil(8))).transpose()?;
+        Ok(Array { field: field.clone(), len, null_count, validity, buffers: Vec::new(), children })
     }
 
     /// Gives lists their final layout, and every type the width that its buffers have.
@@ -173,6 +186,10 @@ impl Assembler<'_> {
         }
         if let Some(validity) = &mut element.validity {
             *validity = self.finisher.spread(lists, size, validity, 0, false)?;
+        }
+        if element.len == 0 && matches!(element.data_type(), Dictionary(..)) {
+            // The dictionary may be empty, and then no code is valid.
+            (element.null_count, element.validity) = (len, Some(self.finisher.zeros(len.div_ceil(8))?));
         }
         let (item_bytes, holds_offsets) = match element.data_type() {
             Null | Struct(_) => (None, false),

@@ -6,9 +6,9 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr::{null, null_mut};
 
-use arrow_schema::DataType;
-use arrow_schema::ffi::FFI_ArrowSchema;
+use arrow_schema::{DataType, FieldRef};
 
+pub use super::ffi_schema::ArrowSchema;
 use super::{Array, Buffer, Location, Table};
 
 #[repr(C)]
@@ -119,10 +119,8 @@ impl ArrowDeviceArray {
     }
 }
 
-type MakeSchema = Box<dyn Fn() -> Option<FFI_ArrowSchema> + Send>;
-
 struct OneBatch {
-    schema: MakeSchema,
+    field: FieldRef,
     batch: ArrowArray,
     location: Location,
 }
@@ -131,7 +129,7 @@ struct OneBatch {
 #[repr(C)]
 pub struct Stream<Head, Batch> {
     head: Head,
-    get_schema: unsafe extern "C" fn(*mut Self, *mut FFI_ArrowSchema) -> c_int,
+    get_schema: unsafe extern "C" fn(*mut Self, *mut ArrowSchema) -> c_int,
     get_next: unsafe extern "C" fn(*mut Self, *mut Batch) -> c_int,
     get_last_error: extern "C" fn(*mut Self) -> *const c_char,
     release: Option<unsafe extern "C" fn(*mut Self)>,
@@ -174,19 +172,23 @@ impl StreamBatch for ArrowDeviceArray {
 }
 
 impl<Head, Batch: StreamBatch<Head = Head>> Stream<Head, Batch> {
-    pub fn new(schema: MakeSchema, batch: ArrowArray, location: Location) -> Self {
+    pub fn new(field: FieldRef, batch: ArrowArray, location: Location) -> Self {
         Self {
             head: Batch::head(location),
             get_schema: Self::get_schema,
             get_next: Self::get_next,
             get_last_error: Self::get_last_error,
             release: Some(Self::release),
-            private_data: Box::into_raw(Box::new(OneBatch { schema, batch, location })),
+            private_data: Box::into_raw(Box::new(OneBatch { field, batch, location })),
         }
     }
 
-    unsafe extern "C" fn get_schema(stream: *mut Self, out: *mut FFI_ArrowSchema) -> c_int {
-        unsafe { ((*(*stream).private_data).schema)().map(|schema| out.write(schema)).map_or(libc::EINVAL, |()| 0) }
+    unsafe extern "C" fn get_schema(stream: *mut Self, out: *mut ArrowSchema) -> c_int {
+        unsafe {
+            ArrowSchema::new(&(*(*stream).private_data).field)
+                .map(|schema| out.write(schema))
+                .map_or(libc::EINVAL, |()| 0)
+        }
     }
 
     unsafe extern "C" fn get_next(stream: *mut Self, out: *mut Batch) -> c_int {

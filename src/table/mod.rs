@@ -3,6 +3,7 @@
 mod assemble;
 mod buffer;
 pub mod ffi;
+mod ffi_schema;
 mod head;
 mod transfer;
 

@@ -1,0 +1,164 @@
+//! Reads the Arrow schema that a writer has stored in the footer, as a FlatBuffers message in base 64.
+//! https://github.com/apache/arrow/blob/main/format/Schema.fbs
+//!
+//! arrow-ipc refuses messages that pyarrow reads: nanoparquet's, which are not aligned, and any with binary metadata.
+
+use arrow_schema::{DataType, Field, Metadata, TimeUnit};
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::metadata;
+use crate::error::{Error, Result};
+
+pub struct StoredSchema {
+    pub fields: Vec<Field>,
+    pub metadata: Metadata,
+}
+
+pub fn decode(text: &[u8]) -> Result<StoredSchema> {
+    let schema = BASE64_STANDARD.decode(text).ok().and_then(|bytes| message(&bytes));
+    schema.ok_or_else(|| Error::Corrupt("the Arrow schema in the footer is damaged".into()))
+}
+
+fn message(framed: &[u8]) -> Option<StoredSchema> {
+    // The length has had a marker before it since Arrow 0.15.
+    let bytes = framed.strip_prefix(&[0xff; 4]).unwrap_or(framed).get(4..)?;
+    let schema = Table::behind(bytes, 0)?.table(2)?;
+    // Tables may be shared, so a small message could unfold into a huge schema.
+    let mut budget = 16 * bytes.len();
+    let fields = schema.tables(1).map(|table| field(table?, 0, &mut budget)).collect::<Option<_>>()?;
+    Some(StoredSchema { fields, metadata: pairs(schema, 2, &mut budget)? })
+}
+
+#[derive(Clone, Copy)]
+struct Table<'a> {
+    bytes: &'a [u8],
+    position: usize,
+}
+
+fn read<const N: usize>(bytes: &[u8], position: usize) -> Option<[u8; N]> {
+    bytes.get(position..)?.first_chunk().copied()
+}
+
+/// Where the offset at a position leads.
+fn follow(bytes: &[u8], position: usize) -> Option<usize> {
+    Some(position + u32::from_le_bytes(read(bytes, position)?) as usize)
+}
+
+impl<'a> Table<'a> {
+    fn behind(bytes: &'a [u8], position: usize) -> Option<Self> {
+        Some(Self { bytes, position: follow(bytes, position)? })
+    }
+
+    fn position_of(self, slot: usize) -> Option<usize> {
+        let back = i32::from_le_bytes(read(self.bytes, self.position)?);
+        let vtable = self.position.checked_add_signed(-(back as isize))?;
+        let entry = |at: usize| read(self.bytes, vtable + at).map(|bytes| usize::from(u16::from_le_bytes(bytes)));
+        let offset = if 4 + 2 * slot < entry(0)? { entry(4 + 2 * slot)? } else { 0 };
+        (offset > 0).then_some(self.position + offset)
+    }
+
+    fn scalar<const N: usize>(self, slot: usize) -> Option<[u8; N]> {
+        read(self.bytes, self.position_of(slot)?)
+    }
+
+    fn int(self, slot: usize, default: i32) -> i32 {
+        self.scalar(slot).map_or(default, i32::from_le_bytes)
+    }
+
+    /// A flag, or the low byte of an enumeration.
+    fn byte(self, slot: usize, default: u8) -> u8 {
+        self.scalar(slot).map_or(default, |[byte]| byte)
+    }
+
+    fn table(self, slot: usize) -> Option<Self> {
+        Self::behind(self.bytes, self.position_of(slot)?)
+    }
+
+    /// The position of the first element, and their number.
+    fn vector(self, slot: usize) -> Option<(usize, usize)> {
+        let start = follow(self.bytes, self.position_of(slot)?)?;
+        Some((start + 4, u32::from_le_bytes(read(self.bytes, start)?) as usize))
+    }
+
+    fn text(self, slot: usize) -> &'a [u8] {
+        self.vector(slot).and_then(|(start, len)| self.bytes.get(start..start + len)).unwrap_or_default()
+    }
+
+    fn tables(self, slot: usize) -> impl Iterator<Item = Option<Self>> {
+        let (start, len) = self.vector(slot).unwrap_or_default();
+        (0..len).map(move |index| Self::behind(self.bytes, start + 4 * index))
+    }
+}
+
+fn pairs(table: Table, slot: usize, budget: &mut usize) -> Option<Metadata> {
+    let pair = |pair: Option<Table>| {
+        let (key, value) = (pair?.text(0), pair?.text(1));
+        *budget = budget.checked_sub(64 + key.len() + value.len())?;
+        Some((metadata::from_bytes(key), metadata::from_bytes(value)))
+    };
+    table.tables(slot).map(pair).collect()
+}
+
+fn integer(table: Table) -> Option<DataType> {
+    use DataType::*;
+    let types = if table.byte(1, 0) != 0 { [Int8, Int16, Int32, Int64] } else { [UInt8, UInt16, UInt32, UInt64] };
+    types.into_iter().find(|integer| integer.primitive_width() == Some(table.int(0, 0) as usize / 8))
+}
+
+fn unit(table: Table, default: u8) -> Option<TimeUnit> {
+    use TimeUnit::*;
+    [Second, Millisecond, Microsecond, Nanosecond].get(usize::from(table.byte(0, default))).copied()
+}
+
+/// Names are left out, since fields are matched by position.
+fn field(table: Table, depth: u32, budget: &mut usize) -> Option<Field> {
+    use DataType::*;
+    *budget = budget.checked_sub(64).filter(|_| depth < 256)?;
+    let children: Vec<_> = table.tables(5).map(|child| field(child?, depth + 1, budget)).collect::<Option<_>>()?;
+    let (details, item) = (table.table(3), || children.first().cloned().map(Into::into));
+    let mut data_type = match table.byte(2, 0) {
+        2 => integer(details?)?,
+        3 => [Float16, Float32, Float64].get(usize::from(details?.byte(0, 0)))?.clone(),
+        4 => Binary,
+        5 => Utf8,
+        6 => Boolean,
+        7 => {
+            let decimal = match details?.int(2, 128) {
+                32 => Decimal32,
+                64 => Decimal64,
+                128 => Decimal128,
+                _ => Decimal256,
+            };
+            decimal(details?.int(0, 0) as u8, details?.int(1, 0) as i8)
+        }
+        8 if details?.byte(0, 1) == 0 => Date32,
+        8 => Date64,
+        9 => (if details?.int(1, 32) == 32 { Time32 } else { Time64 })(unit(details?, 1)?),
+        10 => {
+            let zone = str::from_utf8(details?.text(1)).ok().filter(|zone| zone.len() < 256)?;
+            Timestamp(unit(details?, 0)?, (!zone.is_empty()).then(|| zone.into()))
+        }
+        12 => List(item()?),
+        13 => Struct(children.into()),
+        15 => FixedSizeBinary(details?.int(0, 0)),
+        16 => FixedSizeList(item()?, details?.int(0, 0)),
+        17 => Map(item()?, details?.byte(0, 0) != 0),
+        18 => Duration(unit(details?, 1)?),
+        19 => LargeBinary,
+        20 => LargeUtf8,
+        21 => LargeList(item()?),
+        23 => BinaryView,
+        24 => Utf8View,
+        25 => ListView(item()?),
+        26 => LargeListView(item()?),
+        // No other type changes how a column is read.
+        _ => Null,
+    };
+    let dictionary = table.table(4);
+    if let Some(dictionary) = dictionary {
+        data_type = Dictionary(dictionary.table(1).map_or(Some(Int32), integer)?.into(), data_type.into());
+    }
+    let is_ordered = dictionary.is_some_and(|dictionary| dictionary.byte(2, 0) != 0);
+    let field = Field::new("", data_type, table.byte(1, 0) != 0);
+    Some(field.with_metadata(pairs(table, 6, budget)?).with_dict_is_ordered(is_ordered))
+}

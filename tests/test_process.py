@@ -1,0 +1,133 @@
+"""Importing, memory, forks and the command line."""
+
+import gc
+import os
+import subprocess
+import sys
+
+import pytest
+from oracle import assert_reads_like_pyarrow, mixed_table, written
+
+import warpquet as wq
+
+FILE = written(mixed_table(2000), max_rows_per_page=300)
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs Python beside a file called "f", and gives what it printed."""
+    (tmp_path / "f").write_bytes(FILE)
+
+    def run(*arguments, status=0, **environment):
+        command = [sys.executable, *arguments]
+        done = subprocess.run(command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True, timeout=120)
+        assert done.returncode == status, done.stderr
+        return done.stdout + done.stderr * bool(status)
+
+    return run
+
+
+def test_the_import_starts_nothing(python):
+    script = """
+import os, sys, warpquet as wq
+print(len(os.listdir('/proc/self/task')), 'pyarrow' in sys.modules)
+wq.memory_info(), wq.release_memory(), wq.read_parquet('f', device='cpu')
+print('libcuda' in open('/proc/self/maps').read())
+"""
+    assert python("-c", script).split() == ["1", "False", "False"]
+
+
+def test_without_a_gpu_only_the_default_falls_back(python):
+    script = """
+import warpquet as wq
+wq.warm_up(wait=True)
+table = wq.read_parquet('f')
+print(table.device, table.stats.engine)
+for arguments in ({'device': 'cuda'}, {'engine': 'gpu'}):
+    try:
+        wq.read_parquet('f', **arguments)
+    except wq.DeviceError as error:
+        print(error)
+"""
+    first, *errors = python("-c", script, CUDA_VISIBLE_DEVICES="").splitlines()
+    assert first == "cpu cpu"
+    assert len(errors) == 2
+    assert all("there is no GPU" in error for error in errors)
+
+
+def test_a_forked_child_reads_on_the_host_and_is_told_about_spawn(python):
+    script = """
+import os, warpquet as wq
+table = wq.read_parquet('f')
+wq.read_parquet(['f'] * 9, device='cpu')
+if os.fork() == 0:
+    del table
+    print(wq.read_parquet(['f'] * 9, device='cpu').num_rows, flush=True)
+    try:
+        wq.read_parquet('f')
+    except wq.DeviceError as error:
+        print('spawn' in str(error), flush=True)
+    os._exit(0)
+os.wait()
+print(table.to_arrow().num_rows)
+"""
+    assert python("-c", script).split() == ["18000", "True", "2000"]
+
+
+@pytest.mark.parametrize("then", ["pass", "print(wq.read_parquet('f').num_rows, end='')"])
+def test_a_background_warm_up_hinders_neither_a_read_nor_the_exit(python, then):
+    assert python("-c", f"import warpquet as wq; wq.warm_up(); {then}") == ("" if then == "pass" else "2000")
+
+
+def test_memory_is_cached_and_released():
+    gc.collect()
+    wq.release_memory()
+    before = wq.memory_info()
+    table = wq.read_parquet(FILE)
+    assert wq.memory_info().device_bytes_in_use - before.device_bytes_in_use >= table.nbytes
+    assert table.stats.peak_device_bytes > table.nbytes
+    del table
+    after = wq.memory_info()
+    assert after.device_bytes_in_use == before.device_bytes_in_use
+    assert after.device_bytes_cached > 0
+    assert 0 < after.pinned_bytes <= 64 << 20
+    wq.release_memory()
+    assert vars(wq.memory_info()) == vars(before)
+    assert before.pinned_bytes == 0
+
+
+def test_an_idle_pool_is_trimmed(python):
+    script = """
+import time, warpquet as wq
+wq.read_parquet('f')
+print(wq.memory_info().device_bytes_cached > 0)
+while wq.memory_info().device_bytes_cached:
+    time.sleep(0.1)
+"""
+    assert python("-c", script, WARPQUET_CACHE_BYTES="0").split() == ["True"]
+
+
+@pytest.mark.usefixtures("simulator", "small_waves")
+def test_each_allocation_may_fail(monkeypatch):
+    gc.collect()
+    in_use = wq.memory_info().device_bytes_in_use
+    for count in range(1, 1000):
+        monkeypatch.setenv("WARPQUET_SIM_FAIL_AT", str(count))
+        try:
+            wq.read_parquet(FILE, engine="gpu", read_dictionary=["name"])
+            break
+        except wq.OutOfMemoryError as error:
+            assert "has no room for" in str(error)
+        assert wq.memory_info().device_bytes_in_use == in_use
+    monkeypatch.delenv("WARPQUET_SIM_FAIL_AT")
+    assert count > 5
+    assert_reads_like_pyarrow(FILE, "gpu")
+
+
+def test_the_command_line(python):
+    output = python("-m", "warpquet", "f", "--check")
+    for part in ("tags: list<element: int16>", "2,000 rows", "second read", "by the GPU engine", "equals pyarrow's"):
+        assert part in output
+    assert "cuda:0" in python("-m", "warpquet", "--doctor")
+    assert "the CPU engine reads" in python("-m", "warpquet", "--doctor", CUDA_VISIBLE_DEVICES="")
+    assert "FileNotFoundError" in python("-m", "warpquet", "gone", status=1)
