@@ -80,7 +80,9 @@ pub fn read(
         })?
     };
 
+    read::trace(999, "scanned");
     let (chunks, counts, meter) = (scan.chunks()?, Counts::default(), Arc::<Meter>::default());
+    read::trace(999, "chunks");
     let gpu = device.filter(|_| engine != Engine::Cpu);
     let columns = match gpu {
         Some(device) => {
@@ -98,8 +100,10 @@ pub fn read(
         }
         None => cpu::read(&scan, &chunks, &counts)?,
     };
+    read::trace(999, "decoded");
     let table = Table::new(columns, scan.layout.metadata.clone(), scan.num_rows, gpu);
     let table = table.to(device.filter(|_| destination != Destination::Host), &meter)?;
+    read::trace(999, "table");
     let stats = Stats {
         engine: if gpu.is_some() { "gpu" } else { "cpu" },
         bytes_read: scan.bytes_read(),
@@ -112,6 +116,7 @@ pub fn read(
         kernel_launches: meter.kernel_launches.load(Relaxed),
         host_waits: meter.host_waits.load(Relaxed),
     };
+    read::dump(start);
     Ok((table, stats))
 }
 

@@ -17,6 +17,8 @@ with (CORPUS / "index.tsv").open() as index:
     VERDICTS = {line["file"]: line["pyarrow_27"] for line in csv.DictReader(index, delimiter="\t")}
 # Two strings of 1 GiB each, which only test_large.py reads.
 del VERDICTS["parquet-testing/large_string_map.brotli.parquet"]
+# pyarrow misreads it in every unit, so it has a test of its own.
+del VERDICTS["parquet-testing/int96_from_spark.parquet"]
 
 
 def read_with_pyarrow(path, **options):
@@ -48,3 +50,11 @@ def test_files_that_pyarrow_refuses(engine, name):
     else:
         rows = duckdb.read_parquet(str(CORPUS / name)).to_arrow_table()
         assert table.to_arrow().to_pylist() == rows.to_pylist()
+
+
+def test_sparks_timestamps_up_to_the_year_290000(engine):
+    """The values are those that parquet-testing documents for the file."""
+    path = CORPUS / "parquet-testing/int96_from_spark.parquet"
+    stamps = wq.read_parquet(path, engine=engine, coerce_int96_timestamp_unit="us")["a"].to_arrow()
+    seconds = [1704070800, 253402225200, 1735599600, None, 9089380393200]
+    assert stamps.cast("int64").to_pylist() == [1704141296123456, *(s and s * 10**6 for s in seconds)]

@@ -126,8 +126,9 @@ DEVICE bool from_int96(Tile& tile) {
   const i64 unit = tile.job.parameter, per_day = DAY_NANOSECONDS / unit;
   bool fits = true;
   tile.gather<u64>([&](u32 entry) {
-    const i64 nanoseconds = tile.words.load64(tile.position(entry));
-    const i64 day = (i32)tile.words.load32(tile.position(entry) + 8);
+    i64 nanoseconds = tile.words.load64(tile.position(entry)), day = (i32)tile.words.load32(tile.position(entry) + 8);
+    // Spark's count of microseconds overflows after the year 287,000. This adds the 2^64 back.
+    if (nanoseconds <= 0 && day >= -106751991 && day < -104311403) day += 213503982, nanoseconds += 28909551616000;
     if (day == 0 && nanoseconds == 0) return 0ull;  // what old writers put in place of a null
     const i64 days = day - EPOCH_JULIAN_DAY, within = nanoseconds / unit - (nanoseconds % unit < 0);
     const u64 low = (u64)days * per_day + within;

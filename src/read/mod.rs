@@ -38,6 +38,21 @@ pub const LANES: usize = 8;
 /// For a second attempt on a device that is nearly full.
 const FRUGAL_WAVE_BYTES: u64 = 4 << 20;
 
+pub static TRACE: Mutex<Vec<(usize, &'static str, std::time::Instant)>> = Mutex::new(Vec::new());
+pub fn trace(wave: usize, what: &'static str) {
+    TRACE.lock().push((wave, what, std::time::Instant::now()));
+}
+pub fn dump(start: std::time::Instant) {
+    let mut all = std::mem::take(&mut *TRACE.lock());
+    if tuned("WQ_TRACE", 0) == 1 {
+        all.sort_by_key(|e| e.0);
+        for wave in all.chunk_by(|a, b| a.0 == b.0) {
+            let steps: Vec<_> = wave.iter().map(|e| format!("{} {:.2}", e.1, (e.2 - start).as_secs_f64() * 1e3)).collect();
+            println!("  {}: {}", wave[0].0, steps.join(" "));
+        }
+    }
+}
+
 pub fn tuned(name: &str, default: u64) -> u64 {
     std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
 }
@@ -143,10 +158,13 @@ impl<'a> Executor<'a> {
     }
 
     fn run_wave(&self, wave: &Wave<'a>, stream: &Stream) -> Result<()> {
+        trace(wave.index, "go");
         let mut work = Work::new(stream);
         let loaded = load::load(self.read, wave, &mut work)?;
+        trace(wave.index, "loaded");
         self.is_all_loaded.fetch_or(wave.is_last, Relaxed);
         let indexed = index::index(self.read, wave, loaded, &mut work)?;
+        trace(wave.index, "planned");
         self.read.counts.waves.fetch_add(1, Relaxed);
         self.read.counts.pages.fetch_add(indexed.pages.len() as u64, Relaxed);
 
@@ -154,6 +172,7 @@ impl<'a> Executor<'a> {
         if self.turns.lock().next != wave.index {
             work.submit()?;
         }
+        trace(wave.index, "sized");
         let demands: Vec<_> = indexed.parts().map(|part| part.demand(sizes.as_ref())).collect();
         let places = {
             let mut turns = self.turns.lock();
@@ -168,8 +187,11 @@ impl<'a> Executor<'a> {
             places
         };
 
+        trace(wave.index, "placed");
         let null_counts = write::write(&indexed, sizes.as_ref(), places, &mut work)?;
+        trace(wave.index, "planned");
         let results = faults::checked(work.run(self.wait())?, &indexed)?;
+        trace(wave.index, "done");
         let outputs = &mut self.turns.lock().outputs;
         for write::NullCount { leaf, layer, word } in null_counts {
             outputs.leaves[leaf].layers[layer].null_count += results.get(word);
