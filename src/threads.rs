@@ -1,13 +1,18 @@
-//! The process's private pool of threads, for file reads and for the CPU engine.
+//! The process's private threads.
 
 use std::num::NonZero;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
+use parking_lot::Mutex;
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::error::Result;
+
+/// Threads that drive a stream each. A launch takes as long as its slowest page, so many must overlap, and CUDA
+/// has eight hardware queues by default.
+pub const LANES: usize = 8;
 
 /// Follows the process's affinity and cgroup quota.
 pub fn count() -> usize {
@@ -15,24 +20,48 @@ pub fn count() -> usize {
     *COUNT
 }
 
-/// A forked child has none of its parent's threads, so it gets a new pool. No lock is used, as one might be
+fn new_pool(name: &'static str, num_threads: usize) -> ThreadPool {
+    let builder = ThreadPoolBuilder::new().num_threads(num_threads).thread_name(move |_| name.into());
+    builder.build().expect("cannot start threads")
+}
+
+#[derive(Default)]
+struct Pools {
+    process: u32,
+    compute: std::sync::OnceLock<ThreadPool>,
+    upload: Mutex<std::collections::HashMap<u64, &'static ThreadPool>>,
+    /// Of one thread each, since a waiting thread of a larger pool would start another lane's work inside its own.
+    idle_lanes: Mutex<Vec<ThreadPool>>,
+}
+
+/// A forked child has none of its parent's threads, so it gets new pools. No lock is used, as one might be
 /// held at the fork.
-pub fn pool() -> &'static ThreadPool {
-    static CURRENT: AtomicPtr<(u32, ThreadPool)> = AtomicPtr::new(std::ptr::null_mut());
+fn pools() -> &'static Pools {
+    static CURRENT: AtomicPtr<Pools> = AtomicPtr::new(std::ptr::null_mut());
     let (process, seen) = (std::process::id(), CURRENT.load(Ordering::Acquire));
-    // SAFETY: a published pool is never freed.
-    if let Some((owner, pool)) = unsafe { seen.as_ref() }
-        && *owner == process
-    {
-        return pool;
+    // SAFETY: what is published is never freed.
+    if let Some(pools) = unsafe { seen.as_ref() }.filter(|pools| pools.process == process) {
+        return pools;
     }
-    let builder = ThreadPoolBuilder::new().num_threads(count()).thread_name(|index| format!("warpquet-{index}"));
-    let fresh = Box::into_raw(Box::new((process, builder.build().expect("cannot start threads"))));
-    if CURRENT.compare_exchange(seen, fresh, Ordering::AcqRel, Ordering::Acquire).is_err() {
-        // SAFETY: another thread's pool was published, and this one was not.
-        drop(unsafe { Box::from_raw(fresh) });
-    }
-    pool()
+    let fresh = Box::leak(Box::new(Pools { process, ..Pools::default() }));
+    let _ = CURRENT.compare_exchange(seen, fresh, Ordering::AcqRel, Ordering::Acquire);
+    pools()
+}
+
+fn compute_pool() -> &'static ThreadPool {
+    pools().compute.get_or_init(|| new_pool("warpquet", count()))
+}
+
+/// Twelve threads fill a PCIe 5 bus, and the lanes need some cores too.
+fn upload_pool() -> &'static ThreadPool {
+    let n = crate::read::tuned("WQ_IO", count().min(12) as u64);
+    pools().upload.lock().entry(n).or_insert_with(|| Box::leak(Box::new(new_pool("warpquet-upload", n as usize))))
+}
+
+pub fn start() {
+    compute_pool();
+    upload_pool();
+    in_lanes(LANES, &|| {});
 }
 
 /// Maps the items in parallel, or on the calling thread. The error is that of the first item that fails.
@@ -40,20 +69,50 @@ pub fn map<T: Send, U: Send>(items: Vec<T>, parallel: bool, work: impl Fn(T) -> 
     if !parallel || items.len() < 2 {
         return items.into_iter().map(work).collect();
     }
-    let results: Vec<_> = pool().install(|| items.into_par_iter().with_max_len(1).map(&work).collect());
+    let most = items.len().div_ceil(16 * count());
+    let results: Vec<_> = compute_pool().install(|| items.into_par_iter().with_max_len(most).map(&work).collect());
     results.into_iter().collect()
 }
 
-/// Like `map`, but the items start in order, after those of earlier callers.
-pub fn map_in_turn<T: Send, U: Send>(items: Vec<T>, work: impl Fn(T) -> Result<U> + Sync) -> Result<Vec<U>> {
-    if items.len() < 2 {
-        return items.into_iter().map(work).collect();
-    }
+/// Like `map`, for work that fills slots. The items start in order, after those of earlier callers, and `turn` is
+/// dropped once they are queued.
+pub fn map_in_turn<T: Send, U: Send>(
+    items: Vec<T>,
+    turn: impl Sized,
+    work: impl Fn(T) -> Result<U> + Sync,
+) -> Result<Vec<U>> {
     let mut results: Vec<_> = items.iter().map(|_| None).collect();
-    pool().in_place_scope_fifo(|scope| {
-        for (item, result) in items.into_iter().zip(&mut results) {
-            scope.spawn_fifo(|_| *result = Some(work(item)));
+    let mut tasks = items.into_iter().zip(&mut results).map(|(item, result)| || *result = Some(work(item)));
+    // The first is done here, as a sleeping thread takes a while to wake.
+    match tasks.next() {
+        Some(first) if tasks.len() > 0 => upload_pool().in_place_scope_fifo(|scope| {
+            tasks.for_each(|task| scope.spawn_fifo(|_| task()));
+            drop(turn);
+            first();
+        }),
+        only => {
+            drop(turn);
+            only.into_iter().for_each(|task| task());
         }
-    });
+    }
     results.into_iter().flatten().collect()
+}
+
+/// Runs `work` on so many threads at once, of which this is one.
+pub fn in_lanes(count: usize, work: &(impl Fn() + Sync)) {
+    if count <= 1 {
+        return work();
+    }
+    let idle = pools().idle_lanes.lock().pop();
+    let lane = idle.unwrap_or_else(|| new_pool("warpquet-lane", 1));
+    lane.in_place_scope(|scope| {
+        scope.spawn(|_| work());
+        in_lanes(count - 1, work);
+    });
+    pools().idle_lanes.lock().push(lane);
+}
+
+/// Frees something large without making the caller wait.
+pub fn drop_later(garbage: impl Send + 'static) {
+    compute_pool().spawn(|| drop(garbage));
 }

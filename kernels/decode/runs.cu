@@ -52,8 +52,9 @@ DEVICE Runs& runs_of(Page& page, Stream stream) {
 // Leaves a checkpoint for each tile of a stream, or stores the one value of a constant stream.
 // Grid:    a block for each stream.
 // Failure: fewer levels than the page's header says. Too few indices show where they are used.
-KERNEL(RUN_THREADS) index_runs(const Batch<RunsJob> batch) {
-  __shared__ Chain<RUN_THREADS> chain;
+template <u32 THREADS>
+DEVICE void index_stream(const Batch<RunsJob>& batch) {
+  __shared__ Chain<THREADS> chain;
   const RunsJob* job = block_job(batch);
   if (!job) return;
   Page& page = batch.pages[job->page];
@@ -88,6 +89,10 @@ KERNEL(RUN_THREADS) index_runs(const Batch<RunsJob> batch) {
   runs.available = min(found, (u64)wanted);
   if (found < wanted && job->stream != Stream::Indices) fail(batch, job->page, Fault::TooFewLevels);
 }
+
+KERNEL(RUN_THREADS) index_runs(const Batch<RunsJob> batch) { index_stream<RUN_THREADS>(batch); }
+
+KERNEL(LONG_RUN_THREADS) index_long_runs(const Batch<RunsJob> batch) { index_stream<LONG_RUN_THREADS>(batch); }
 
 template <class T>
 DEVICE void expand_tile(const Runs& runs, u32 tile) {

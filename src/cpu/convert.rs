@@ -78,7 +78,8 @@ fn from_int96(stored: &[u8], unit_nanoseconds: u64, to: &mut [u8]) -> Result<()>
     let (day, unit) = (i32::from_le_bytes(*stored.last_chunk().unwrap()), unit_nanoseconds as i64);
     // Spark's count of microseconds overflows after the year 287,000. This adds the 2^64 back.
     let has_wrapped = nanoseconds <= 0 && (-106_751_991..-104_311_403).contains(&day);
-    let (day, nanoseconds) = if has_wrapped { (day + 213_503_982, nanoseconds + 28_909_551_616_000) } else { (day, nanoseconds) };
+    let (day, nanoseconds) =
+        if has_wrapped { (day + 213_503_982, nanoseconds + 28_909_551_616_000) } else { (day, nanoseconds) };
     let value = match (day, nanoseconds) {
         // What old writers put in place of a null.
         (0, 0) => 0,

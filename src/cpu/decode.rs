@@ -123,7 +123,13 @@ fn read_pieces(
     let levels = parquet_to_arrow_field_levels(&schema, ProjectionMask::all(), Some(&Fields::from(vec![field])))?;
     let max_levels = [leaf.max_repetition, leaf.max_definition];
     let group = Group {
-        pages: Mutex::new(Some(Pages { pages: pages.into_iter(), codec: chunk.codec, max_levels, stride: leaf.stride, trail })),
+        pages: Mutex::new(Some(Pages {
+            pages: pages.into_iter(),
+            codec: chunk.codec,
+            max_levels,
+            stride: leaf.stride,
+            trail,
+        })),
         num_rows: chunk.num_rows as usize,
         metadata: ParquetMetaData::new(FileMetaData::new(1, 0, None, None, schema, None), Vec::new()),
     };

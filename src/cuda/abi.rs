@@ -13,12 +13,13 @@ pub const TILE_BYTES: u32 = 4096;
 /// Bytes that one warp checksums.
 pub const CRC_TILE_BYTES: u32 = 32768;
 /// Bytes of a large page of PLAIN strings that one block indexes.
-pub const SECTION_BYTES: u32 = 65536;
+pub const SECTION_BYTES: u32 = 16384;
 /// Readable bytes on both sides of every page, so that kernels can load whole words and windows.
 pub const PAGE_PADDING: u32 = 2048;
 /// Threads in a block of a kernel that gives each warp a tile.
 pub const TILE_THREADS: u32 = 128;
 pub const RUN_THREADS: u32 = 128;
+pub const LONG_RUN_THREADS: u32 = 512;
 pub const STRING_THREADS: u32 = 256;
 /// Dynamic shared memory of a decompressor, for each of its threads.
 pub const DECOMPRESS_SHARED_PER_THREAD: u32 = 144;

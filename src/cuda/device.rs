@@ -160,7 +160,7 @@ impl Device {
         streams[0].upload(&[0], first.span)?;
         streams[0].download(first.span, &mut [0; 256], super::Wait::Spin)?;
         self.modules.load_all()?;
-        threads::pool();
+        threads::start();
         self.ring.fill()
     }
 
@@ -175,11 +175,11 @@ impl Device {
         if pinned { self.ring.release() } else { Ok(()) }
     }
 
-    /// Device bytes in use, device bytes cached, and pinned bytes.
-    pub fn memory_info(&self) -> Result<[u64; 3]> {
+    /// Device bytes in use, and device bytes cached.
+    pub fn memory_info(&self) -> Result<(u64, u64)> {
         let _entered = self.enter()?;
         let in_use = self.pool.bytes_in_use();
-        Ok([in_use, self.pool.bytes_reserved()?.saturating_sub(in_use), self.ring.num_bytes()])
+        Ok((in_use, self.pool.bytes_reserved()?.saturating_sub(in_use)))
     }
 
     pub fn describe(&self) -> Result<String> {

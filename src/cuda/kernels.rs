@@ -71,6 +71,7 @@ kernels! {
     open_pages { open_pages(u32): WARPS; }
     runs {
         index_runs(RunsJob): blocks(RUN_THREADS);
+        index_long_runs(RunsJob): blocks(LONG_RUN_THREADS);
         expand_runs(RunsJob): WARPS;
     }
     levels {

@@ -1,10 +1,8 @@
 //! Devices by name, and the functions that concern the whole process.
 
-use std::ops::Add;
-
 use pyo3::prelude::*;
 
-use crate::cuda::{Device, Presence, kernels};
+use crate::cuda::{Device, Presence, kernels, pinned_bytes};
 use crate::engine::Destination;
 use crate::error::{Result, bail};
 use crate::table::Location;
@@ -28,7 +26,7 @@ pub fn device_name(location: Location) -> String {
 #[pyfunction]
 pub fn warm_up(py: Python, device: Option<&str>, wait: bool) -> PyResult<()> {
     let locate = destination(device)?.locator();
-    let warm_up = move || locate()?.map_or(Ok(()), |device| device.warm_up(crate::read::LANES));
+    let warm_up = move || locate()?.map_or(Ok(()), |device| device.warm_up(crate::threads::LANES));
     if wait {
         return Ok(py.detach(warm_up)?);
     }
@@ -43,12 +41,9 @@ pub fn release_memory(py: Python, pinned: bool) -> PyResult<()> {
 }
 
 #[pyfunction]
-pub fn memory_info(py: Python) -> PyResult<[u64; 3]> {
-    let add = |total: [u64; 3], device: &Device| -> Result<_> {
-        let own = device.memory_info()?;
-        Ok(std::array::from_fn(|index| total[index].add(own[index])))
-    };
-    Ok(py.detach(|| Device::started().into_iter().try_fold([0; 3], add))?)
+pub fn memory_info(py: Python) -> PyResult<(u64, u64, u64)> {
+    let each = py.detach(|| Device::started().into_iter().map(Device::memory_info).collect::<Result<Vec<_>>>())?;
+    Ok((each.iter().map(|info| info.0).sum(), each.iter().map(|info| info.1).sum(), pinned_bytes()))
 }
 
 /// Names and values for `--doctor`.

@@ -26,7 +26,7 @@ pub fn upload_only(inputs: Vec<Input>, device: &'static Device) -> Result<()> {
             rest = rest.from(to.len);
         }
     }
-    let queued = threads::map_in_turn(pieces, |(source, position, to)| {
+    let queued = threads::map_in_turn(pieces, (), |(source, position, to)| {
         let _entered = device.enter()?;
         stream.upload_with(to, |slot| source.reader()?.read_into(position, slot))
     });

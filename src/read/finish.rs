@@ -20,9 +20,9 @@ struct Finish<'a> {
 }
 
 pub fn finish(scan: &Scan, outputs: Outputs, stream: &Stream) -> Result<Vec<Array>> {
-    let Outputs { leaves, slabs, .. } = outputs;
+    let leaves = outputs.leaves;
     let mut decoded = Vec::with_capacity(leaves.len());
-    let (moves, list_checks) = Default::default();
+    let (slabs, moves, list_checks) = Default::default();
     let mut finish =
         Finish { work: Work::new(stream), slabs, moves, list_checks, checked_lists: vec![], in_use: vec![] };
     let is_dictionary = |leaf: &&Leaf| leaf.output == Output::Dictionary;
@@ -31,7 +31,7 @@ pub fn finish(scan: &Scan, outputs: Outputs, stream: &Stream) -> Result<Vec<Arra
         finish.work.prepare(dictionary::RESULTS * dictionary_leaves.len() as u64, 0, 0)?;
     }
     for (leaf, output) in scan.layout.leaves.iter().zip(leaves) {
-        finish.close_leaf(leaf, output, scan.num_rows, &mut decoded)?;
+        finish.close_leaf(leaf, output.into_inner(), scan.num_rows, &mut decoded)?;
     }
     finish.launch_moves()?;
     let columns = dictionary_leaves.into_iter().zip(decoded.iter_mut().filter(|node| node.dictionary.is_some()));
@@ -70,7 +70,7 @@ impl Finish<'_> {
         }
         let own = decoded.last_mut().unwrap();
         if let Some(width) = value_width(leaf.output) {
-            own.buffers.push(self.close(output.values, own.len, width)?);
+            own.buffers = vec![self.close(output.values, own.len, width)?];
         }
         own.buffers.extend(output.view_buffers.into_iter().map(Buffer::Device));
         let strings = |len: u64, width| -> Result<_> {

@@ -74,6 +74,8 @@ impl Growing {
                 let buffer = slabs.take(stream, num_bytes(capacity - Segment::base(written), width))?;
                 Ok(Segment { buffer, width, first: written, capacity })
             };
+            // A wide table has many of these, and nearly all have one segment.
+            self.segments.reserve_exact(1);
             self.segments.push(match segment(expected) {
                 Err(Error::OutOfMemory(_)) if needed < expected => segment(needed),
                 result => result,

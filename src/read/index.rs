@@ -112,6 +112,7 @@ impl IndexedPart<'_> {
 struct Plan {
     pages: Vec<Page>,
     streams: Jobs<RunsJob>,
+    long_streams: Jobs<RunsJob>,
     stream_tiles: Jobs<RunsJob>,
     level_tiles: Jobs<u32>,
     level_scans: Jobs<ScanJob>,
@@ -226,7 +227,8 @@ impl Plan {
 
     fn add_runs(&mut self, stream: Stream, runs: Runs, page: &Page, work: &mut Work) -> Result<Runs> {
         let (job, count) = (RunsJob { page: self.pages.len() as u32, stream }, u64::from(page.num_levels));
-        self.streams.push(job);
+        const LONG_FROM: u64 = 1 << 16;
+        if count < LONG_FROM { &mut self.streams } else { &mut self.long_streams }.push(job);
         self.stream_tiles.push_tiled(job, count, TILE_VALUES);
         let expanded = work.scratch(count.next_multiple_of(32) * u64::from(runs.item_bytes))?;
         Ok(Runs { checkpoints: work.scratch(tiles(page))?, expanded, ..runs })
@@ -323,10 +325,11 @@ impl Plan {
     }
 
     fn add_plain_strings(&mut self, body_bytes: u64, work: &mut Work) -> Result<()> {
-        let most_sections = super::tuned("WQ_SECTIONS", 2);
+        // Sections are parsed twice, which pays only for a page that would otherwise hold up its wave.
+        const MOST_FOR_ONE_BLOCK: u64 = 5;
         let num_sections = body_bytes.div_ceil(SECTION_BYTES.into());
         let mut job = IndexStringsJob { sections: Span::EMPTY, page: self.pages.len() as u64 };
-        if num_sections > most_sections {
+        if num_sections > MOST_FOR_ONE_BLOCK {
             job.sections = work.scratch(num_sections)?;
             self.large_string_pages.push(job);
             self.large_string_sections.push_tiled(job, num_sections, 1);
@@ -341,6 +344,7 @@ impl Plan {
         all_pages.push_tiled(0, work.pages.len, 32);
         work.launch(kernels::open_pages, all_pages)?;
         work.launch(kernels::index_runs, self.streams)?;
+        work.launch(kernels::index_long_runs, self.long_streams)?;
         work.launch(kernels::expand_runs, self.stream_tiles)?;
         work.launch(kernels::count_levels, self.level_tiles)?;
         work.launch(kernels::scan_tiles, self.level_scans)?;

@@ -42,8 +42,8 @@ enum Task<'w, 'a> {
     Hold { part: &'w Part<'a> },
 }
 
-/// The pages of each part.
-pub fn load<'a>(read: &Read, wave: &Wave<'a>, work: &mut Work) -> Result<Vec<Pages<'a>>> {
+/// The pages of each part. Holding `turn` keeps later waves from queueing their reads first.
+pub fn load<'a>(read: &Read, wave: &Wave<'a>, turn: impl Sized, work: &mut Work) -> Result<Vec<Pages<'a>>> {
     let on_host = |chunk: &Chunk| match chunk.codec {
         CompressionCodec::UNCOMPRESSED => false,
         codec => codec == CompressionCodec::BROTLI || read.decompresses_on_host,
@@ -55,7 +55,12 @@ pub fn load<'a>(read: &Read, wave: &Wave<'a>, work: &mut Work) -> Result<Vec<Pag
 
     let (tasks, stream) = (plan(&wave.parts, is_held, to), work.stream);
     let run = |task| run_task(task, stream, &on_host);
-    let loaded = if is_small { threads::map(tasks, false, run) } else { threads::map_in_turn(tasks, run) }?;
+    let loaded = if is_small {
+        drop(turn);
+        threads::map(tasks, false, run)?
+    } else {
+        threads::map_in_turn(tasks, turn, run)?
+    };
     let mut loaded: Vec<Pages> = loaded.into_iter().flatten().collect();
 
     let of_parts = wave.parts.iter().zip(&mut loaded).filter(|(part, _)| on_host(part.chunk));
@@ -161,7 +166,7 @@ fn walk<'a>(
 ) -> Result<Pages<'a>> {
     let chunk = part.chunk;
     let (mut walker, mut known, mut pages) =
-        (Walker::new(chunk), part.pages.as_ref().map(|pages| pages.iter()), Vec::new());
+        (Walker::new(chunk), part.pages.as_ref().map(|pages| pages.iter()), Vec::with_capacity(2));
     loop {
         let next = match &mut known {
             Some(known) => known.next().copied(),
@@ -178,7 +183,7 @@ fn walk<'a>(
 }
 
 fn decompress_on_host(read: &Read, pages: Vec<(&Chunk, &mut LoadedPage)>, work: &mut Work) -> Result<()> {
-    let parallel_from = super::tuned("WQ_PARALLEL", 512) << 10;
+    let parallel_from = super::tuned("WQ_PARALLEL", 128) << 10;
     let padded = |page: &LoadedPage| u64::from(page.header.plain_bytes).next_multiple_of(16);
     let num_bytes: u64 = pages.iter().map(|(_, page)| padded(page)).sum();
     let mut rest = if num_bytes > SMALL_WAVE_BYTES { Some(work.scratch::<u8>(num_bytes)?) } else { None };
@@ -188,7 +193,9 @@ fn decompress_on_host(read: &Read, pages: Vec<(&Chunk, &mut LoadedPage)>, work: 
         (chunk, page, to)
     });
     let stream = work.stream;
-    threads::map(placed.collect(), num_bytes >= parallel_from, |(chunk, page, to)| {
+    let mut placed: Vec<_> = placed.collect();
+    placed.sort_by_key(|(_, page, _)| std::cmp::Reverse(page.header.stored_bytes));
+    let decompress = |(chunk, page, to): (&Chunk, &mut LoadedPage, Option<Span<u8>>)| {
         let (header, Body::Host(body)) = (&mut page.header, &mut page.body) else { unreachable!("it was held") };
         let locate = |error| chunk.locate(Some(header.number), error);
         if read.scan.verify_checksums {
@@ -205,6 +212,11 @@ fn decompress_on_host(read: &Read, pages: Vec<(&Chunk, &mut LoadedPage)>, work: 
             page.body = Body::Device(to);
         }
         Ok(())
-    })
+    };
+    if num_bytes < parallel_from {
+        threads::map(placed, false, decompress)
+    } else {
+        threads::map_in_turn(placed, (), decompress)
+    }
     .map(drop)
 }

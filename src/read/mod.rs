@@ -2,7 +2,7 @@
 //!
 //! `load` -> `decompress` -> `index` -> (sizes come back) -> `outputs` -> `write`
 //!
-//! Waves share nothing but the outputs, in which they take their places in turn. `finish` closes those.
+//! Waves share nothing but the outputs, in which they take their places in the order of each column. `finish` closes those.
 
 mod bare_upload;
 mod decompress;
@@ -19,6 +19,7 @@ mod waves;
 mod write;
 mod zstd;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -27,13 +28,11 @@ use outputs::Outputs;
 use parking_lot::{Condvar, Mutex};
 use waves::{Wave, Waves};
 
-use crate::cuda::{Device, Meter, Stream, Wait, Work};
+use crate::cuda::{Device, Meter, Slabs, Stream, Wait, Work};
 use crate::error::{Error, Result};
 use crate::scan::{Chunk, Counts, Scan};
 use crate::table::Array;
-
-/// A launch takes as long as its slowest page, so many must overlap. CUDA has eight hardware queues by default.
-pub const LANES: usize = 8;
+use crate::threads;
 
 /// For a second attempt on a device that is nearly full.
 const FRUGAL_WAVE_BYTES: u64 = 4 << 20;
@@ -47,7 +46,8 @@ pub fn dump(start: std::time::Instant) {
     if tuned("WQ_TRACE", 0) == 1 {
         all.sort_by_key(|e| e.0);
         for wave in all.chunk_by(|a, b| a.0 == b.0) {
-            let steps: Vec<_> = wave.iter().map(|e| format!("{} {:.2}", e.1, (e.2 - start).as_secs_f64() * 1e3)).collect();
+            let steps: Vec<_> =
+                wave.iter().map(|e| format!("{} {:.2}", e.1, (e.2 - start).as_secs_f64() * 1e3)).collect();
             println!("  {}: {}", wave[0].0, steps.join(" "));
         }
     }
@@ -72,53 +72,53 @@ impl Read<'_> {
     pub fn run(&self) -> Result<Vec<Array>> {
         let _entered = self.device.enter()?;
         self.device.reclaim_exports()?;
-        let waves = Waves::new(self.chunks, self.wave_bytes);
-        let lanes = (tuned("WQ_LANES", LANES as u64) as usize).min(waves.expected_count());
-        match self.run_waves(waves, lanes) {
-            Err(Error::OutOfMemory(_)) if lanes > 1 => {
-                self.run_waves(Waves::new(self.chunks, Some(FRUGAL_WAVE_BYTES)), 1)
-            }
+        let waves = |wave_bytes| Waves::new(self.chunks, self.scan.layout.leaves.len(), wave_bytes);
+        let usual = waves(self.wave_bytes);
+        let lanes = (tuned("WQ_LANES", threads::LANES as u64) as usize).min(usual.expected_count());
+        match self.run_waves(usual, lanes) {
+            Err(Error::OutOfMemory(_)) if lanes > 1 => self.run_waves(waves(Some(FRUGAL_WAVE_BYTES)), 1),
             result => result,
         }
     }
 
     fn run_waves(&self, waves: Waves, lanes: usize) -> Result<Vec<Array>> {
-        let turns = Turns { outputs: Outputs::new(self.scan, self.chunks), next: 0, failure: None };
         let executor = Executor {
             read: self,
             waves: Mutex::new(waves),
-            turns: Mutex::new(turns),
-            turn_ended: Condvar::new(),
+            outputs: Outputs::new(self.scan, self.chunks),
+            progress: Mutex::default(),
+            progressed: Condvar::new(),
             is_all_loaded: AtomicBool::new(false),
         };
-        std::thread::scope(|scope| {
-            for _ in 1..lanes {
-                // With no more threads to be had, the read is only slower.
-                let _ = std::thread::Builder::new().spawn_scoped(scope, || executor.run_lane());
-            }
-            executor.run_lane();
-        });
-        let Turns { outputs, failure, .. } = executor.turns.into_inner();
-        if let Some((_, error)) = failure {
+        threads::in_lanes(lanes, &|| executor.run_lane());
+        if let Some((_, error)) = executor.progress.into_inner().failure {
             return Err(error);
         }
-        finish::finish(self.scan, outputs, &Stream::lease(self.device, self.meter.clone())?)
+        trace(999, "waves");
+        finish::finish(self.scan, executor.outputs, &Stream::lease(self.device, self.meter.clone())?)
     }
 }
 
-struct Turns<'a> {
-    outputs: Outputs<'a>,
-    /// The wave that takes its place next.
-    next: usize,
+#[derive(Default)]
+struct Progress {
+    /// The waves that have their places.
+    placed: HashSet<usize>,
     /// Of the earliest wave that failed.
     failure: Option<(usize, Error)>,
+}
+
+impl Progress {
+    fn holds_up(&self, wave: &Wave) -> bool {
+        self.failure.is_none() && wave.after.iter().any(|earlier| !self.placed.contains(earlier))
+    }
 }
 
 struct Executor<'a> {
     read: &'a Read<'a>,
     waves: Mutex<Waves<'a>>,
-    turns: Mutex<Turns<'a>>,
-    turn_ended: Condvar,
+    outputs: Outputs<'a>,
+    progress: Mutex<Progress>,
+    progressed: Condvar,
     is_all_loaded: AtomicBool,
 }
 
@@ -129,72 +129,66 @@ impl<'a> Executor<'a> {
         let error = match outcome {
             Ok(Ok(())) => return,
             Ok(Err(error)) => error,
-            // The other lanes must not wait for this one's turn.
+            // The other lanes must not go on waiting for this one.
             Err(_) => Error::Device("warpquet met a bug of its own; please report the message above".into()),
         };
-        let failure = &mut self.turns.lock().failure;
+        let failure = &mut self.progress.lock().failure;
         if failure.as_ref().is_none_or(|(earlier, _)| index < *earlier) {
             *failure = Some((index, error));
         }
-        self.turn_ended.notify_all();
+        self.progressed.notify_all();
     }
 
     fn take_waves(&self, index: &mut usize) -> Result<()> {
         let _entered = self.read.device.enter()?;
-        let stream = Stream::lease(self.read.device, self.read.meter.clone())?;
-        while self.turns.lock().failure.is_none() {
+        let (stream, mut slabs) = (Stream::lease(self.read.device, self.read.meter.clone())?, Slabs::default());
+        while self.progress.lock().failure.is_none() {
             let mut waves = self.waves.lock();
             *index = waves.num_made;
             let Some(wave) = waves.next()? else { break };
-            drop(waves);
-            self.run_wave(&wave, &stream)?;
+            trace(wave.index, "go");
+            let mut work = Work::new(&stream);
+            let loaded = load::load(self.read, &wave, waves, &mut work)?;
+            trace(wave.index, "loaded");
+            self.is_all_loaded.fetch_or(wave.is_last, Relaxed);
+            let indexed = index::index(self.read, &wave, loaded, &mut work)?;
+            trace(wave.index, "planned");
+            self.read.counts.waves.fetch_add(1, Relaxed);
+            self.read.counts.pages.fetch_add(indexed.pages.len() as u64, Relaxed);
+            self.place_and_write(&wave, &indexed, &mut slabs, &mut work)?;
         }
         Ok(())
     }
 
-    /// While files are being read, that work needs every core.
+    /// While files are being read, that work needs the cores.
     fn wait(&self) -> Wait {
         if self.is_all_loaded.load(Relaxed) || tuned("WQ_SPIN", 0) == 1 { Wait::Spin } else { Wait::Sleep }
     }
 
-    fn run_wave(&self, wave: &Wave<'a>, stream: &Stream) -> Result<()> {
-        trace(wave.index, "go");
-        let mut work = Work::new(stream);
-        let loaded = load::load(self.read, wave, &mut work)?;
-        trace(wave.index, "loaded");
-        self.is_all_loaded.fetch_or(wave.is_last, Relaxed);
-        let indexed = index::index(self.read, wave, loaded, &mut work)?;
-        trace(wave.index, "planned");
-        self.read.counts.waves.fetch_add(1, Relaxed);
-        self.read.counts.pages.fetch_add(indexed.pages.len() as u64, Relaxed);
-
-        let sizes = if indexed.needs_sizes { Some(faults::checked(work.run(self.wait())?, &indexed)?) } else { None };
-        if self.turns.lock().next != wave.index {
+    fn place_and_write(&self, wave: &Wave, indexed: &index::Indexed, slabs: &mut Slabs, work: &mut Work) -> Result<()> {
+        let sizes = if indexed.needs_sizes { Some(faults::checked(work.run(self.wait())?, indexed)?) } else { None };
+        if self.progress.lock().holds_up(wave) {
             work.submit()?;
         }
         trace(wave.index, "sized");
-        let demands: Vec<_> = indexed.parts().map(|part| part.demand(sizes.as_ref())).collect();
-        let places = {
-            let mut turns = self.turns.lock();
-            self.turn_ended.wait_while(&mut turns, |turns| turns.next != wave.index && turns.failure.is_none());
-            if turns.failure.is_some() {
-                return Ok(());
-            }
-            let places =
-                demands.iter().map(|demand| turns.outputs.place(demand, stream)).collect::<Result<Vec<_>>>()?;
-            turns.next += 1;
-            self.turn_ended.notify_all();
-            places
-        };
+        let mut progress = self.progress.lock();
+        self.progressed.wait_while(&mut progress, |progress| progress.holds_up(wave));
+        if progress.failure.is_some() {
+            return Ok(());
+        }
+        drop(progress);
+        let place = |part: index::IndexedPart| self.outputs.place(&part.demand(sizes.as_ref()), slabs, work.stream);
+        let places = indexed.parts().map(place).collect::<Result<Vec<_>>>()?;
+        self.progress.lock().placed.insert(wave.index);
+        self.progressed.notify_all();
 
         trace(wave.index, "placed");
-        let null_counts = write::write(&indexed, sizes.as_ref(), places, &mut work)?;
+        let null_counts = write::write(indexed, sizes.as_ref(), places, work)?;
         trace(wave.index, "planned");
-        let results = faults::checked(work.run(self.wait())?, &indexed)?;
+        let results = faults::checked(work.run(self.wait())?, indexed)?;
         trace(wave.index, "done");
-        let outputs = &mut self.turns.lock().outputs;
         for write::NullCount { leaf, layer, word } in null_counts {
-            outputs.leaves[leaf].layers[layer].null_count += results.get(word);
+            self.outputs.leaves[leaf].lock().layers[layer].null_count += results.get(word);
         }
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! The columns while they are being written, and each part's place in them.
 
+use parking_lot::Mutex;
+
 use super::growing::{BITS, Growing, Growth};
 use crate::cuda::abi::NONE;
 use crate::cuda::{DeviceBuffer, Slabs, Span, Stream};
@@ -86,8 +88,7 @@ pub struct LeafOutput {
 
 pub struct Outputs<'a> {
     scan: &'a Scan,
-    pub leaves: Vec<LeafOutput>,
-    pub slabs: Slabs,
+    pub leaves: Vec<Mutex<LeafOutput>>,
 }
 
 /// The width of an item of a leaf's `values`, if it has any.
@@ -108,16 +109,17 @@ impl<'a> Outputs<'a> {
             layers: leaf.layers.iter().map(|_| LayerOutput::default()).collect(),
             ..LeafOutput::default()
         });
-        let mut leaves: Vec<_> = leaves.collect();
+        let mut leaves: Vec<_> = leaves.map(Mutex::new).collect();
         for chunk in chunks {
-            leaves[chunk.leaf_index].levels.total += chunk.num_levels;
-            leaves[chunk.leaf_index].stored_bytes.total += chunk.num_bytes();
+            let output = leaves[chunk.leaf_index].get_mut();
+            output.levels.total += chunk.num_levels;
+            output.stored_bytes.total += chunk.num_bytes();
         }
-        Self { scan, leaves, slabs: Slabs::default() }
+        Self { scan, leaves }
     }
 
-    pub fn place(&mut self, demand: &Demand, stream: &Stream) -> Result<Place> {
-        let (scan, slabs, output) = (self.scan, &mut self.slabs, &mut self.leaves[demand.leaf]);
+    pub fn place(&self, demand: &Demand, slabs: &mut Slabs, stream: &Stream) -> Result<Place> {
+        let (scan, output) = (self.scan, &mut *self.leaves[demand.leaf].lock());
         let leaf = &scan.layout.leaves[demand.leaf];
         let level_share = output.levels.advance(demand.num_levels);
         let byte_share = output.stored_bytes.advance(demand.stored_bytes);
@@ -138,6 +140,7 @@ impl<'a> Outputs<'a> {
 
         let mut place =
             Place { first_slots: output.num_slots.clone(), ends_leaf: levels_left == 0, ..Place::default() };
+        place.layers.reserve_exact(leaf.layers.len());
         for (layer, written) in leaf.layers.iter().zip(&mut output.layers) {
             let (mut validity, mut offsets) = (Span::EMPTY, Offsets::default());
             if layer.valid_level.is_some() {

@@ -24,6 +24,8 @@ impl Part<'_> {
 pub struct Wave<'a> {
     pub index: usize,
     pub parts: Vec<Part<'a>>,
+    /// The waves that hold the parts before these in their columns.
+    pub after: Vec<usize>,
     pub is_last: bool,
     /// Little other work is left that could hide this wave's latency.
     pub is_late: bool,
@@ -50,15 +52,17 @@ pub struct Waves<'a> {
     cut: Option<Cut<'a>>,
     wave_weight: u64,
     weight_left: u64,
+    /// For each leaf, the last wave that has had a part of it.
+    last_waves: Vec<Option<usize>>,
     pub num_made: usize,
 }
 
 impl<'a> Waves<'a> {
-    pub fn new(chunks: &'a [Chunk<'a>], wave_weight: Option<u64>) -> Self {
+    pub fn new(chunks: &'a [Chunk<'a>], num_leaves: usize, wave_weight: Option<u64>) -> Self {
         let weight_left = chunks.iter().map(chunk_weight).fold(0, u64::saturating_add);
-        let (least, most) = (super::tuned("WQ_LEAST", 16) << 20, super::tuned("WQ_MOST", 48) << 20);
-        let wave_weight = wave_weight.unwrap_or((weight_left / super::tuned("WQ_PARTS", 16)).clamp(least, most));
-        Self { chunks, cut: None, wave_weight, weight_left, num_made: 0 }
+        let (least, most) = (super::tuned("WQ_LEAST", 12) << 20, super::tuned("WQ_MOST", 40) << 20);
+        let wave_weight = wave_weight.unwrap_or((weight_left / super::tuned("WQ_PARTS", 8)).clamp(least, most));
+        Self { chunks, cut: None, wave_weight, weight_left, last_waves: vec![None; num_leaves], num_made: 0 }
     }
 
     pub fn expected_count(&self) -> usize {
@@ -84,9 +88,13 @@ impl<'a> Waves<'a> {
             return Ok(None);
         }
         self.weight_left = self.weight_left.saturating_sub(taken);
+        let index = self.num_made;
         self.num_made += 1;
+        let earlier = parts.iter().filter_map(|part| self.last_waves[part.chunk.leaf_index].replace(index));
+        let mut after: Vec<_> = earlier.filter(|&wave| wave != index).collect();
+        after.dedup();
         let is_late = self.weight_left < super::tuned("WQ_LATE", 2) * self.wave_weight;
-        Ok(Some(Wave { index: self.num_made - 1, parts, is_last: self.chunks.is_empty(), is_late }))
+        Ok(Some(Wave { index, parts, after, is_last: self.chunks.is_empty(), is_late }))
     }
 
     /// Walks only as far as this wave goes, so that the walk overlaps with the work on earlier waves.

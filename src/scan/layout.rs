@@ -106,10 +106,14 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// From this many leaves on, work on the schema is worth handing to other threads.
+    pub(super) const WIDE: usize = 1000;
+
     pub(super) fn new(columns: Vec<Node>, metadata: Metadata) -> Self {
         let mut leaves = Vec::with_capacity(columns.len());
+        let (mut layers, mut slot_levels) = (Vec::new(), vec![0]);
         for column in &columns {
-            collect_leaves(column, &mut Vec::new(), &mut vec![0], &mut leaves);
+            collect_leaves(column, &mut layers, &mut slot_levels, &mut leaves);
         }
         Self { columns, leaves, metadata }
     }

@@ -13,6 +13,7 @@ mod schema;
 mod stored_schema;
 mod thrift;
 
+use std::mem::take;
 use std::sync::atomic::AtomicU64;
 
 pub use chunk::Chunk;
@@ -124,6 +125,15 @@ impl Scan {
     pub fn name(&self) -> String {
         let first = self.files[0].source.name();
         if self.files.len() == 1 { first.to_string() } else { format!("{first} and {} more", self.files.len() - 1) }
+    }
+}
+
+impl Drop for Scan {
+    fn drop(&mut self) {
+        if self.layout.leaves.len() * self.files.len() >= Layout::WIDE {
+            let footers: Vec<_> = self.files.iter_mut().map(|file| take(&mut file.footer)).collect();
+            threads::drop_later((footers, take(&mut self.layout.columns), take(&mut self.layout.leaves)));
+        }
     }
 }
 

@@ -11,8 +11,10 @@ use parquet::basic::Type as Physical;
 use super::annotation::Annotation;
 use super::footer::{Element, Footer};
 use super::layout::{Layout, Node, Shape, Values};
-use super::{leaf_type, metadata, stored_schema};
+use super::stored_schema::StoredSchema;
+use super::{leaf_type, metadata};
 use crate::error::{Error, Result, bail};
+use crate::threads;
 
 /// pyarrow imports no deeper type. It also keeps levels below 127, as the kernels need.
 const DEEPEST: u8 = 62;
@@ -25,20 +27,20 @@ pub struct SchemaOptions {
 
 pub fn layout(footer: &Footer, options: &SchemaOptions, names: Option<&[String]>) -> Result<Layout> {
     let roots = &footer.columns;
-    let (stored, metadata) = match footer.stored_schema().map(stored_schema::decode).transpose()? {
-        Some(schema) if schema.fields.len() == roots.len() => (Some(schema.fields), schema.metadata),
-        _ => {
-            let pairs = footer.metadata.iter();
-            (None, pairs.map(|(key, value)| (metadata::from_bytes(key), metadata::from_bytes(value))).collect())
-        }
-    };
+    let mut stored = footer.stored_schema().map(StoredSchema::new).transpose()?;
+    if stored.as_ref().map(StoredSchema::num_fields).transpose()? != Some(roots.len()) {
+        stored = None;
+    }
+    let pairs = footer.metadata.iter().map(|(key, value)| (metadata::from_bytes(key), metadata::from_bytes(value)));
+    let metadata = stored.as_ref().map_or_else(|| Ok(pairs.collect()), StoredSchema::metadata)?;
     let convert = |index: usize| {
         let place = Place { options, path: "", nesting: 0, depth: 0, level: 0 };
-        let node = place.field(&roots[index], stored.as_ref().map(|fields| &fields[index]));
-        node.map_err(|error| error.at(format!("column {:?}", roots[index].name)))
+        let stored = stored.as_ref().map(|schema| schema.field(index)).transpose()?;
+        place.field(&roots[index], stored.as_ref()).map_err(|error| error.at(format!("column {:?}", roots[index].name)))
     };
+    let is_wide = roots.last().is_some_and(|root| root.leaves.end >= Layout::WIDE);
     let columns = match names {
-        None => (0..roots.len()).map(convert).collect::<Result<_>>()?,
+        None => threads::map((0..roots.len()).collect(), is_wide, convert)?,
         Some(names) => {
             let mut by_name = HashMap::new();
             for (index, root) in roots.iter().enumerate() {

@@ -3,30 +3,62 @@
 //!
 //! arrow-ipc refuses messages that pyarrow reads: nanoparquet's, which are not aligned, and any with binary metadata.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use arrow_schema::{DataType, Field, Metadata, TimeUnit};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::metadata;
 use crate::error::{Error, Result};
 
+/// Fields are decoded as they are asked for.
 pub struct StoredSchema {
-    pub fields: Vec<Field>,
-    pub metadata: Metadata,
+    framed: Vec<u8>,
+    /// Tables may be shared, so a small message could unfold into a huge schema. This many bytes may be made.
+    budget: AtomicUsize,
 }
 
-pub fn decode(text: &[u8]) -> Result<StoredSchema> {
-    let schema = BASE64_STANDARD.decode(text).ok().and_then(|bytes| message(&bytes));
-    schema.ok_or_else(|| Error::Corrupt("the Arrow schema in the footer is damaged".into()))
+fn damaged() -> Error {
+    Error::Corrupt("the Arrow schema in the footer is damaged".into())
 }
 
-fn message(framed: &[u8]) -> Option<StoredSchema> {
-    // The length has had a marker before it since Arrow 0.15.
-    let bytes = framed.strip_prefix(&[0xff; 4]).unwrap_or(framed).get(4..)?;
-    let schema = Table::behind(bytes, 0)?.table(2)?;
-    // Tables may be shared, so a small message could unfold into a huge schema.
-    let mut budget = 16 * bytes.len();
-    let fields = schema.tables(1).map(|table| field(table?, 0, &mut budget)).collect::<Option<_>>()?;
-    Some(StoredSchema { fields, metadata: pairs(schema, 2, &mut budget)? })
+impl StoredSchema {
+    pub fn new(text: &[u8]) -> Result<Self> {
+        let framed = BASE64_STANDARD.decode(text).map_err(|_| damaged())?;
+        Ok(Self { budget: AtomicUsize::new(16 * framed.len() + (64 << 20)), framed })
+    }
+
+    fn schema(&self) -> Result<Table<'_>> {
+        // The length has had a marker before it since Arrow 0.15.
+        let message = self.framed.strip_prefix(&[0xff; 4]).unwrap_or(&self.framed).get(4..);
+        message.and_then(|bytes| Table::behind(bytes, 0)?.table(2)).ok_or_else(damaged)
+    }
+
+    pub fn num_fields(&self) -> Result<usize> {
+        Ok(self.schema()?.vector(1).unwrap_or_default().1)
+    }
+
+    pub fn field(&self, index: usize) -> Result<Field> {
+        let Table { bytes, .. } = self.schema()?;
+        let table = self.schema()?.vector(1).and_then(|(start, _)| Table::behind(bytes, start + 4 * index));
+        self.within_budget(|budget| field(table?, 0, budget))
+    }
+
+    pub fn metadata(&self) -> Result<Metadata> {
+        let schema = self.schema()?;
+        self.within_budget(|budget| pairs(schema, 2, budget))
+    }
+
+    fn within_budget<T>(&self, decode: impl FnOnce(&mut usize) -> Option<T>) -> Result<T> {
+        const UNCOUNTED: usize = 256;
+        let before = self.budget.load(Relaxed);
+        let mut left = before;
+        let decoded = decode(&mut left).ok_or_else(damaged)?;
+        if before - left > UNCOUNTED {
+            self.budget.fetch_update(Relaxed, Relaxed, |now| now.checked_sub(before - left)).map_err(|_| damaged())?;
+        }
+        Ok(decoded)
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -71,7 +71,7 @@ fn upload(buffers: &[&Buffer], device: &'static Device, meter: &Arc<Meter>) -> R
             slots.push((allocation.span, pieces));
         }
     }
-    let queued = threads::map_in_turn(slots, |(to, pieces)| {
+    let queued = threads::map_in_turn(slots, (), |(to, pieces)| {
         let _entered = device.enter()?;
         stream.upload_with(to, |slot| {
             pieces.iter().for_each(|(start, piece)| slot[*start..][..piece.len()].copy_from_slice(piece));

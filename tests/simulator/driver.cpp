@@ -220,14 +220,13 @@ Status cuMemFreeAsync(void* address, Stream* stream) {
   return SUCCESS;
 }
 
-Status cuMemHostAlloc(void** address, size_t size, unsigned) {
+Status cuMemHostRegister_v2(void* address, size_t size, unsigned) {
   IN_CONTEXT;
-  if (posix_memalign(address, 4096, size)) return NO_MEMORY;
-  return give(&driver.pinned_memory[(uint64_t)*address], size);
+  return driver.pinned_memory.emplace((uint64_t)address, size).second ? SUCCESS : INVALID_VALUE;
 }
-Status cuMemFreeHost(void* address) {
+Status cuMemHostUnregister(void* address) {
   IN_CONTEXT;
-  return driver.pinned_memory.erase((uint64_t)address) ? (free(address), SUCCESS) : INVALID_VALUE;
+  return driver.pinned_memory.erase((uint64_t)address) ? SUCCESS : INVALID_VALUE;
 }
 
 Status cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t size, Stream* stream) {
