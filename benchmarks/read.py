@@ -11,35 +11,16 @@ import csv
 import importlib.util
 import re
 import statistics
-import subprocess
 import sys
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pyarrow.parquet as pq
+from timing import HERE, Report, Row, check, generate, median, milliseconds
 
 import warpquet
 from warpquet import _native
-from warpquet._compare import difference
-
-HERE = Path(__file__).parent
-Row = dict[str, float]
-
-
-def milliseconds(action: Callable[[], object]) -> float:
-    """The result is freed after the clock has stopped."""
-    start = time.perf_counter()
-    result = action()
-    elapsed = time.perf_counter() - start
-    del result
-    return elapsed * 1e3
-
-
-def median(measure: Callable[[], float], runs: int) -> float:
-    return statistics.median(measure() for _ in range(runs))
 
 
 def read_with_polars(path: Path) -> object:
@@ -65,44 +46,31 @@ PEERS: dict[str, Callable[[Path], object]] = {
 }
 
 
-def check(table: warpquet.Table, path: Path, engine: str) -> None:
-    expected_engine = "cpu" if engine == "cpu" or table.device == "cpu" and engine == "auto" else "gpu"
-    if table.stats.engine != expected_engine:
-        sys.exit(f"{path}: the {table.stats.engine} engine has decoded it")
-    if found := difference(table.to_arrow(), pq.read_table(path), may_widen=True):
-        sys.exit(f"{path}: {found}")
-
-
 def measure(path: Path, target: Row, arguments: argparse.Namespace) -> Row:
     read = partial(warpquet.read_parquet, path, engine=arguments.engine, device=arguments.device)
     table = read()
-    check(table, path, arguments.engine)
-    row: Row = {
-        "result MB": table.nbytes / 1e6,
-        "peak MB": table.stats.peak_device_bytes / 1e6,
-        "host pages": table.stats.host_decompressed_pages,
-    }
     on_gpu = table.device != "cpu"
+    if table.stats.engine != {"auto": "gpu" if on_gpu else "cpu"}.get(arguments.engine, arguments.engine):
+        sys.exit(f"{path}: the {table.stats.engine} engine has decoded it")
+    check(table, path)
+    row: Row = {"result MB": round(table.nbytes / 1e6), "peak MB": round(table.stats.peak_device_bytes / 1e6)}
+    row["host pages"] = table.stats.host_decompressed_pages
     del table
     warpquet.release_memory(pinned=False)
     row["first"] = milliseconds(read)
-    row["warm"] = median(partial(milliseconds, read), arguments.runs * (1 if row["first"] > 5 else 5))
+    row["warm"] = median(read, arguments.runs * (1 if row["first"] > 20 else 5))
     if on_gpu:
-        row["upload"] = median(partial(_native.time_upload, [str(path)]), 3)
+        row["upload"] = statistics.median(_native.time_upload([str(path)]) for _ in range(3))
     if on_gpu and arguments.scale == 1:
         row |= {"target": target["target_ms"], "x target": row["warm"] / target["target_ms"]}
-        row |= {"x floor": row["warm"] / target["floor_ms"], "cuDF / ours": target["cudf_ms"] / row["warm"]}
+        row |= {"x floor": row["warm"] / target["floor_ms"], "cuDF / warm": target["cudf_ms"] / row["warm"]}
     if arguments.to_arrow:
-        kept: list[Any] = []
-        row["to_arrow"] = median(partial(milliseconds, lambda: kept.append(read().to_arrow())), 3)
-    for name in arguments.peers:
-        if importlib.util.find_spec(name):
-            row[name] = median(partial(milliseconds, partial(PEERS[name], path)), arguments.peer_runs)
+        kept: list[object] = []
+        row["to_arrow"] = median(lambda: kept.append(read().to_arrow()), arguments.peer_runs)
+        kept.clear()
+    for name in filter(importlib.util.find_spec, arguments.peers):
+        row[name] = median(partial(PEERS[name], path), arguments.peer_runs)
     return row
-
-
-def cell(value: float) -> str:
-    return f"{value:.0f}" if value >= 100 or value == int(value) else f"{value:.3g}"
 
 
 def main() -> None:
@@ -118,18 +86,14 @@ def main() -> None:
     parser.add_argument("--to-arrow", action="store_true", help="also time reads that end on the host")
     arguments = parser.parse_args()
 
-    generate = [sys.executable, HERE / "workloads.py", arguments.folder, f"--only={arguments.only}"]
-    subprocess.run([*generate, f"--scale={arguments.scale}"], check=True)
+    generate(arguments.folder, arguments.only, arguments.scale)
     with (HERE / "targets.tsv").open() as file:
         lines = csv.DictReader(file, delimiter="\t")
         targets = {line.pop("workload"): {name: float(text) for name, text in line.items()} for line in lines}
     warpquet.warm_up(arguments.device, wait=True)
-    for index, name in enumerate(name for name in targets if re.search(arguments.only, name)):
-        row = measure(arguments.folder / f"{name}.parquet", targets[name], arguments)
-        if index == 0:
-            print(f"| {'workload':<32}|" + "".join(f"{column:>11} |" for column in row))
-            print("|---|" + "--:|" * len(row))
-        print(f"| {name:<32}|" + "".join(f"{cell(value):>11} |" for value in row.values()), flush=True)
+    report = Report("workload")
+    for name in filter(re.compile(arguments.only).search, targets):
+        report.add(name, measure(arguments.folder / f"{name}.parquet", targets[name], arguments))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ use parquet::errors::ParquetError;
 use crate::error::{Error, Result, bail};
 use crate::scan::{Chunk, Encoding, PageHeader, PageKind, Walker, decompress_page};
 use crate::source::Window;
+use crate::table::HostMemory;
 
 pub type StoredPage = (PageHeader, Bytes);
 
@@ -29,7 +30,12 @@ pub fn read_pages(chunk: &Chunk, verifies_checksums: bool) -> Result<Vec<StoredP
 }
 
 pub fn plain_body(codec: CompressionCodec, (header, stored): &StoredPage) -> Result<Bytes> {
-    if header.is_compressed { decompress_page(codec, header, stored).map(Bytes::from) } else { Ok(stored.clone()) }
+    if !header.is_compressed {
+        return Ok(stored.clone());
+    }
+    let mut body = HostMemory::new(header.plain_bytes.into())?;
+    decompress_page(codec, header, stored, body.bytes())?;
+    Ok(Bytes::from_owner(body))
 }
 
 /// What the crate's errors leave out.

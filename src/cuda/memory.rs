@@ -133,8 +133,6 @@ impl Arena {
             self.block_bytes = block_bytes.max(self.blocks.iter().map(|block| block.span.len).sum()) / 4;
             self.blocks.push(block);
         }
-        let taken = self.rest.slice(0, num_bytes);
-        self.rest = self.rest.from(size);
-        Ok(taken)
+        Ok(self.rest.take(size).slice(0, num_bytes))
     }
 }

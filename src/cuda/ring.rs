@@ -16,7 +16,7 @@ const HUGE_PAGE: usize = 2 << 20;
 
 static PINNED_BYTES: AtomicUsize = AtomicUsize::new(0);
 
-/// One huge page. The GPU reads it twice as fast as the small pages that `cuMemHostAlloc` gives for this size.
+/// One huge page. Registering it takes half the time of `cuMemHostAlloc`, and little of that under a lock.
 struct PinnedPage {
     mapping: Handle<libc::c_void>,
     start: Handle<u8>,

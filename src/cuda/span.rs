@@ -25,6 +25,13 @@ impl<T> Span<T> {
         self.slice(first, self.len - first)
     }
 
+    /// Cuts items off the front.
+    pub fn take(&mut self, len: u64) -> Self {
+        let taken = self.slice(0, len);
+        *self = self.from(len);
+        taken
+    }
+
     pub fn cast<U>(self) -> Span<U> {
         Span::new(self.address, self.len * size_of::<T>() as u64 / size_of::<U>() as u64)
     }

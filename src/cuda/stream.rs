@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 pub use super::driver::Wait;
 use super::driver::{Event, Handle, call, new_stream, sys};
+use super::ring::Slot;
 use super::{Device, DeviceBuffer, Meter, SLOT_BYTES, Span};
 use crate::error::Result;
 
@@ -40,11 +41,15 @@ impl Stream {
     /// Queues a copy to `to`, at most a slot long, of the bytes that `fill` writes.
     pub fn upload_with<T>(&self, to: Span<u8>, fill: impl FnOnce(&mut [u8]) -> Result<T>) -> Result<T> {
         let mut slot = self.device.ring.take()?;
-        let bytes = &mut slot.bytes()[..to.len as usize];
-        let filled = fill(bytes)?;
+        let filled = fill(&mut slot.bytes()[..to.len as usize])?;
+        self.send(slot, to).map(|()| filled)
+    }
+
+    /// Queues a copy of the slot's first bytes to `to`.
+    pub(super) fn send(&self, mut slot: Slot, to: Span<u8>) -> Result<()> {
+        let bytes = &slot.bytes()[..to.len as usize];
         call!(cuMemcpyHtoDAsync_v2(to.address, bytes.as_ptr().cast(), bytes.len(), self.raw().0))?;
-        slot.hold_for(self.raw())?;
-        Ok(filled)
+        slot.hold_for(self.raw())
     }
 
     /// Queues a copy of `bytes` to the start of `to`.

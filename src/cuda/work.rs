@@ -8,7 +8,8 @@ use super::abi::{Batch, Page};
 use super::driver::call;
 use super::kernels::{Entry, Kernel};
 use super::memory::Arena;
-use super::{DeviceBuffer, Span, Stream, Wait};
+use super::ring::Slot;
+use super::{DeviceBuffer, SLOT_BYTES, Span, Stream, Wait};
 use crate::error::{Error, Result};
 
 /// The jobs of one launch, each cut into tiles.
@@ -56,10 +57,11 @@ pub struct Staged<Job> {
     num_tiles: u32,
 }
 
-/// Bytes on their way to the start of `to`.
+/// A slot whose first `used` bytes are on their way to the start of `to`.
 #[derive(Default)]
 struct Staging {
-    bytes: Vec<u8>,
+    slot: Option<Slot<'static>>,
+    used: u64,
     to: Span<u8>,
 }
 
@@ -87,7 +89,6 @@ pub struct Work<'a> {
     scratch: Arena,
     kept: Vec<DeviceBuffer>,
     staging: Staging,
-    staging_bytes: u64,
     launches: Vec<(Entry, Staged<u8>)>,
     results: Span<u64>,
     num_results: u64,
@@ -102,7 +103,6 @@ impl<'a> Work<'a> {
             scratch: Arena::new(),
             kept: Vec::new(),
             staging: Staging::default(),
-            staging_bytes: 0,
             launches: Vec::new(),
             results: Span::EMPTY,
             num_results: 0,
@@ -110,10 +110,9 @@ impl<'a> Work<'a> {
         }
     }
 
-    /// Comes before any launch that leaves results. Only `max_results` is a limit; good guesses of the rest save calls.
-    pub fn prepare(&mut self, max_results: u64, staged_bytes: u64, scratch_bytes: u64) -> Result<()> {
-        self.staging_bytes = staged_bytes + 8 * max_results + (16 << 10);
-        self.scratch.expect(self.staging_bytes + scratch_bytes);
+    /// Comes before any launch that leaves results. A good guess of the scratch memory saves allocations.
+    pub fn prepare(&mut self, max_results: u64, scratch_bytes: u64) -> Result<()> {
+        self.scratch.expect(scratch_bytes + if self.staging.to.len == 0 { SLOT_BYTES as u64 } else { 0 });
         self.results = self.put(&vec![0u64; max_results as usize + 1])?;
         self.num_results = 1;
         Ok(())
@@ -133,16 +132,29 @@ impl<'a> Work<'a> {
     /// Scratch memory that will hold `items`.
     pub fn put<T: NoUninit>(&mut self, items: &[T]) -> Result<Span<T>> {
         let bytes: &[u8] = bytemuck::cast_slice(items);
-        let size = bytes.len().next_multiple_of(16) as u64;
-        if self.staging.bytes.len() as u64 + size > self.staging.to.len {
-            self.upload_staged()?;
-            self.staging.to = self.scratch(self.staging_bytes.next_multiple_of(16).max(size))?;
-            self.staging.bytes.reserve(self.staging.to.len as usize);
+        if bytes.len() > SLOT_BYTES {
+            let to = self.scratch(bytes.len() as u64)?;
+            return self.stream.upload(bytes, to).map(|()| to.cast());
         }
-        let start = self.staging.bytes.len();
-        self.staging.bytes.extend_from_slice(bytes);
-        self.staging.bytes.resize(start + size as usize, 0);
-        Ok(self.staging.to.slice(start as u64, bytes.len() as u64).cast())
+        let (to, staged) = self.put_later(bytes.len() as u64)?;
+        staged.copy_from_slice(bytes);
+        Ok(to.cast())
+    }
+
+    /// At most a slot of scratch memory, and the bytes that it will hold, to be filled in.
+    pub fn put_later(&mut self, num_bytes: u64) -> Result<(Span<u8>, &mut [u8])> {
+        let size = num_bytes.next_multiple_of(16);
+        if self.staging.used + size > self.staging.to.len {
+            self.upload_staged()?;
+            self.staging.to = self.scratch(SLOT_BYTES as u64)?;
+        }
+        let slot = match &mut self.staging.slot {
+            Some(slot) => slot,
+            none => none.insert(self.stream.device.ring.take()?),
+        };
+        let start = self.staging.used;
+        self.staging.used += size;
+        Ok((self.staging.to.slice(start, num_bytes), &mut slot.bytes()[start as usize..][..num_bytes as usize]))
     }
 
     /// Words that start as 0, for `Results::get`.
@@ -158,7 +170,7 @@ impl<'a> Work<'a> {
             return Ok(Staged { jobs: Span::EMPTY, first_tiles: Span::EMPTY, num_tiles });
         }
         if self.num_results == 0 {
-            self.prepare(0, 0, 0)?;
+            self.prepare(0, 0)?;
         }
         jobs.first_tiles.push(num_tiles);
         Ok(Staged { jobs: self.put(&jobs.jobs)?, first_tiles: self.put(&jobs.first_tiles)?, num_tiles })
@@ -178,11 +190,9 @@ impl<'a> Work<'a> {
     }
 
     fn upload_staged(&mut self) -> Result<()> {
-        let Staging { bytes, to } = &mut self.staging;
-        self.stream.upload(bytes, *to)?;
-        *to = to.from(bytes.len() as u64);
-        bytes.clear();
-        Ok(())
+        let Staging { slot, used, to } = std::mem::take(&mut self.staging);
+        self.staging.to = to.from(used);
+        slot.filter(|_| used > 0).map_or(Ok(()), |slot| self.stream.send(slot, to.slice(0, used)))
     }
 
     /// Starts all that has been gathered.

@@ -21,9 +21,7 @@ pub fn upload_only(inputs: Vec<Input>, device: &'static Device) -> Result<()> {
     let (mut rest, mut pieces) = (buffer.span, Vec::new());
     for source in &sources {
         for position in (0..source.len).step_by(SLOT_BYTES) {
-            let to = rest.slice(0, (source.len - position).min(SLOT_BYTES as u64));
-            pieces.push((source, position, to));
-            rest = rest.from(to.len);
+            pieces.push((source, position, rest.take((source.len - position).min(SLOT_BYTES as u64))));
         }
     }
     let queued = threads::map_in_turn(pieces, (), |(source, position, to)| {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use parquet::basic::CompressionCodec;
 
-use super::load::{Body, LoadedPage};
+use super::load::LoadedPage;
 use super::zstd;
 use crate::cuda::abi::*;
 use crate::cuda::{Jobs, Span, Work, kernels};
@@ -42,11 +42,7 @@ impl Plan {
     }
 
     pub fn add(&mut self, page: u32, codec: CompressionCodec, loaded: &LoadedPage, work: &mut Work) -> Result<Plain> {
-        let header = &loaded.header;
-        let stored = match &loaded.body {
-            Body::Device(span) => *span,
-            Body::Host(bytes) => work.put(bytes)?,
-        };
+        let (header, stored) = (&loaded.header, loaded.body);
         let level_bytes = header.level_bytes().into();
         let input = stored.from(level_bytes);
         let mut plain = Plain { levels: stored.slice(0, level_bytes), body: input, checksum: None, gzip_residue: None };

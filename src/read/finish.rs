@@ -28,7 +28,7 @@ pub fn finish(scan: &Scan, outputs: Outputs, stream: &Stream) -> Result<Vec<Arra
     let is_dictionary = |leaf: &&Leaf| leaf.output == Output::Dictionary;
     let dictionary_leaves: Vec<_> = scan.layout.leaves.iter().filter(is_dictionary).collect();
     if !dictionary_leaves.is_empty() {
-        finish.work.prepare(dictionary::RESULTS * dictionary_leaves.len() as u64, 0, 0)?;
+        finish.work.prepare(dictionary::RESULTS * dictionary_leaves.len() as u64, 0)?;
     }
     for (leaf, output) in scan.layout.leaves.iter().zip(leaves) {
         finish.close_leaf(leaf, output.into_inner(), scan.num_rows, &mut decoded)?;

@@ -4,7 +4,7 @@
 use parquet::basic::Type as Physical;
 
 use super::decompress::{self, Plain};
-use super::load::{Body, LoadedPage};
+use super::load::LoadedPage;
 use super::outputs::Demand;
 use super::waves::Wave;
 use super::{Read, deltas, zstd};
@@ -155,13 +155,12 @@ pub fn index<'a>(read: &Read, wave: &Wave<'a>, loaded: Vec<Vec<LoadedPage>>, wor
 /// Tells the work how much the wave needs, and returns the number of pages.
 fn prepare(wave: &Wave, loaded: &[Vec<LoadedPage>], work: &mut Work) -> Result<usize> {
     const RESULTS_PER_PAGE: u64 = 6;
-    let (mut num_pages, mut num_results, mut staged, mut scratch) = (0, 0, 0, 0);
+    let (mut num_pages, mut num_results, mut scratch) = (0, 0, 0);
     for (part, pages) in wave.parts.iter().zip(loaded) {
         let leaf = part.chunk.leaf;
         num_pages += pages.len();
         num_results += leaf.layers.len() as u64;
-        for LoadedPage { header, body, zstd_blocks } in pages {
-            let host_bytes = if let Body::Host(bytes) = body { bytes.len() } else { 0 };
+        for LoadedPage { header, zstd_blocks, .. } in pages {
             let copies_strings = matches!(leaf.output, Output::Strings { .. } | Output::Dictionary);
             let per_level = u64::from(leaf.max_definition > 0)
                 + u64::from(leaf.max_repetition > 0)
@@ -173,13 +172,12 @@ fn prepare(wave: &Wave, loaded: &[Vec<LoadedPage>], work: &mut Work) -> Result<u
                     _ => 16,
                 };
             num_results += RESULTS_PER_PAGE + leaf.slot_levels.len() as u64;
-            staged += (1024 + 128 * leaf.layers.len() + 384 * zstd_blocks.len() + host_bytes) as u64;
-            scratch += 256 + u64::from(header.num_levels) * (8 * per_level + 1) / 8;
+            scratch += 1024 + u64::from(header.num_levels) * (8 * per_level + 1) / 8;
             scratch += if header.is_compressed { u64::from(header.plain_bytes) * 65 / 64 } else { 0 };
             scratch += zstd_blocks.iter().map(zstd::scratch_bytes).sum::<u64>();
         }
     }
-    work.prepare(num_results, staged, scratch)?;
+    work.prepare(num_results, scratch)?;
     Ok(num_pages)
 }
 

@@ -11,6 +11,7 @@ mod dictionary;
 mod faults;
 mod finish;
 mod growing;
+mod host_decompress;
 mod index;
 mod load;
 mod outputs;

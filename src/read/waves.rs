@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::cuda::SLOT_BYTES;
 use crate::error::Result;
 use crate::scan::{Chunk, Encoding, PageHeader, PageKind, Walker};
 use crate::source::Window;
@@ -26,6 +27,8 @@ pub struct Wave<'a> {
     pub parts: Vec<Part<'a>>,
     /// The waves that hold the parts before these in their columns.
     pub after: Vec<usize>,
+    /// How much to read at a time. Small pieces keep all threads busy in a small read.
+    pub piece_bytes: u64,
     pub is_last: bool,
     /// Little other work is left that could hide this wave's latency.
     pub is_late: bool,
@@ -52,6 +55,7 @@ pub struct Waves<'a> {
     cut: Option<Cut<'a>>,
     wave_weight: u64,
     weight_left: u64,
+    piece_bytes: u64,
     /// For each leaf, the last wave that has had a part of it.
     last_waves: Vec<Option<usize>>,
     pub num_made: usize,
@@ -62,7 +66,18 @@ impl<'a> Waves<'a> {
         let weight_left = chunks.iter().map(chunk_weight).fold(0, u64::saturating_add);
         let (least, most) = (super::tuned("WQ_LEAST", 12) << 20, super::tuned("WQ_MOST", 40) << 20);
         let wave_weight = wave_weight.unwrap_or((weight_left / super::tuned("WQ_PARTS", 8)).clamp(least, most));
-        Self { chunks, cut: None, wave_weight, weight_left, last_waves: vec![None; num_leaves], num_made: 0 }
+        let piece_bytes = (chunks.iter().map(Chunk::num_bytes).sum::<u64>() / super::tuned("WQ_PIECES", 12))
+            .clamp(256 << 10, SLOT_BYTES as u64)
+            & !4095;
+        Self {
+            piece_bytes,
+            chunks,
+            cut: None,
+            wave_weight,
+            weight_left,
+            last_waves: vec![None; num_leaves],
+            num_made: 0,
+        }
     }
 
     pub fn expected_count(&self) -> usize {
@@ -94,7 +109,7 @@ impl<'a> Waves<'a> {
         let mut after: Vec<_> = earlier.filter(|&wave| wave != index).collect();
         after.dedup();
         let is_late = self.weight_left < super::tuned("WQ_LATE", 2) * self.wave_weight;
-        Ok(Some(Wave { index, parts, after, is_last: self.chunks.is_empty(), is_late }))
+        Ok(Some(Wave { index, parts, after, piece_bytes: self.piece_bytes, is_last: self.chunks.is_empty(), is_late }))
     }
 
     /// Walks only as far as this wave goes, so that the walk overlaps with the work on earlier waves.

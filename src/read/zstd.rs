@@ -170,7 +170,7 @@ pub struct Plan {
 /// What `Plan::add` takes for a block, at most.
 pub fn scratch_bytes(block: &ZstdHeader) -> u64 {
     let tables = 2 * ZSTD_HUFFMAN_CELLS + 4 * ZSTD_FSE_CELLS;
-    (tables + block.num_literals + 13 * block.num_sequences + 256).into()
+    (tables + block.num_literals + 13 * block.num_sequences + 512).into()
 }
 
 impl Plan {

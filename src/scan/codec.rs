@@ -8,14 +8,13 @@ use parquet::basic::CompressionCodec;
 use super::PageHeader;
 use crate::error::{Result, bail};
 
-/// A compressed page's whole body, the levels of a V2 page included.
-pub fn decompress_page(codec: CompressionCodec, page: &PageHeader, stored: &[u8]) -> Result<Vec<u8>> {
+/// Fills `body` with a compressed page's whole body, the levels of a V2 page included.
+pub fn decompress_page(codec: CompressionCodec, page: &PageHeader, stored: &[u8], body: &mut [u8]) -> Result<()> {
     let level_bytes = page.level_bytes() as usize;
-    let mut body = vec![0; page.plain_bytes as usize];
-    body[..level_bytes].copy_from_slice(&stored[..level_bytes]);
-    let output = &mut body[level_bytes..];
+    let (levels, output) = body.split_at_mut(level_bytes);
+    levels.copy_from_slice(&stored[..level_bytes]);
     match decompress(codec, &stored[level_bytes..], output) {
-        Ok(written) if written == output.len() => Ok(body),
+        Ok(written) if written == output.len() => Ok(()),
         Ok(written) => bail!(Corrupt, "the {codec} data holds {written} bytes, and should hold {}", output.len()),
         Err(cause) => bail!(Corrupt, "the {codec} data is damaged: {cause}"),
     }

@@ -105,6 +105,13 @@ impl HostMemory {
     }
 }
 
+impl AsRef<[u8]> for HostMemory {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: as for `bytes`.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
+    }
+}
+
 impl Drop for HostMemory {
     fn drop(&mut self) {
         unsafe { std::alloc::dealloc(self.start.as_ptr(), Self::layout(self.len).unwrap()) }

@@ -1,0 +1,55 @@
+"""What the benchmarks share: the clock, the check, and the printed table."""
+
+from __future__ import annotations
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+import warpquet
+from warpquet._compare import difference
+
+HERE = Path(__file__).parent
+Row = dict[str, float]
+
+
+def generate(folder: Path, only: str, scale: float = 1.0) -> None:
+    subprocess.run([sys.executable, HERE / "workloads.py", folder, f"--only={only}", f"--scale={scale}"], check=True)
+
+
+def check(table: warpquet.Table, path: Path) -> None:
+    if found := difference(table.to_arrow(), pq.read_table(path), may_widen=True):
+        sys.exit(f"{path}: {found}")
+
+
+def milliseconds(action: Callable[[], object]) -> float:
+    """The result is freed after the clock has stopped."""
+    start = time.perf_counter()
+    result = action()
+    elapsed = time.perf_counter() - start
+    del result
+    return elapsed * 1e3
+
+
+def median(action: Callable[[], object], runs: int) -> float:
+    return statistics.median(milliseconds(action) for _ in range(runs))
+
+
+class Report:
+    """Prints rows as a Markdown table."""
+
+    def __init__(self, title: str) -> None:
+        self.title: str | None = title
+
+    def add(self, name: str, row: Row) -> None:
+        if self.title is not None:
+            print(f"\n| {self.title:<32}|" + "".join(f" {column:>8} |" for column in row))
+            print("|---|" + "--:|" * len(row))
+            self.title = None
+        cells = (f"{value:.0f}" if value >= 100 or value == int(value) else f"{value:.3g}" for value in row.values())
+        print(f"| {name:<32}|" + "".join(f" {cell:>8} |" for cell in cells), flush=True)
