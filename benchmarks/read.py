@@ -1,7 +1,7 @@
 """Check each workload against pyarrow, and then time its read beside the peers and the bare upload.
 
 `python benchmarks/read.py /dev/shm/workloads --only 'codec|small'` first writes the workloads that are missing.
-Times are in milliseconds. "first" is a call with no device memory cached, and "warm" is the median of later ones.
+Times are in milliseconds. "first" is a call with no device memory cached, and "warm" is a later one. Both are medians.
 """
 
 from __future__ import annotations
@@ -9,15 +9,15 @@ from __future__ import annotations
 import argparse
 import csv
 import importlib.util
+import os
 import re
-import statistics
 import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import pyarrow.parquet as pq
-from timing import HERE, Report, Row, check, generate, median, milliseconds
+from timing import HERE, Report, Row, check, generate, median
 
 import warpquet
 from warpquet import _native
@@ -46,8 +46,16 @@ PEERS: dict[str, Callable[[Path], object]] = {
 }
 
 
+def evict(path: Path) -> None:
+    for name in path.iterdir() if path.is_dir() else [path]:
+        with name.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def measure(path: Path, target: Row, arguments: argparse.Namespace) -> Row:
     read = partial(warpquet.read_parquet, path, engine=arguments.engine, device=arguments.device)
+    timed = partial(median, prepare=partial(evict, path) if arguments.from_disk else None)
     table = read()
     on_gpu = table.device != "cpu"
     if table.stats.engine != {"auto": "gpu" if on_gpu else "cpu"}.get(arguments.engine, arguments.engine):
@@ -56,20 +64,22 @@ def measure(path: Path, target: Row, arguments: argparse.Namespace) -> Row:
     row: Row = {"result MB": round(table.nbytes / 1e6), "peak MB": round(table.stats.peak_device_bytes / 1e6)}
     row["host pages"] = table.stats.host_decompressed_pages
     del table
-    warpquet.release_memory(pinned=False)
-    row["first"] = milliseconds(read)
-    row["warm"] = median(read, arguments.runs * (1 if row["first"] > 20 else 5))
+    row["first"] = median(read, 3, prepare=partial(warpquet.release_memory, pinned=False))
+    row["warm"] = timed(read, arguments.runs * (1 if row["first"] > 20 or arguments.from_disk else 3))
     if on_gpu:
-        row["upload"] = statistics.median(_native.time_upload([str(path)]) for _ in range(3))
+        row["upload"] = timed(partial(_native.upload_only, [str(path)]), min(arguments.runs, 5))
     if on_gpu and arguments.scale == 1:
         row |= {"target": target["target_ms"], "x target": row["warm"] / target["target_ms"]}
         row |= {"x floor": row["warm"] / target["floor_ms"], "cuDF / warm": target["cudf_ms"] / row["warm"]}
-    if arguments.to_arrow:
+    if arguments.host:
         kept: list[object] = []
-        row["to_arrow"] = median(lambda: kept.append(read().to_arrow()), arguments.peer_runs)
+        row["to_arrow"] = timed(lambda: kept.append(read().to_arrow()), arguments.peer_runs)
         kept.clear()
+        on_host = partial(warpquet.read_parquet, path, device="cpu")
+        check(on_host(), path)
+        row["CPU engine"] = timed(on_host, arguments.peer_runs)
     for name in filter(importlib.util.find_spec, arguments.peers):
-        row[name] = median(partial(PEERS[name], path), arguments.peer_runs)
+        row[name] = timed(partial(PEERS[name], path), arguments.peer_runs)
     return row
 
 
@@ -83,7 +93,8 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=9)
     parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=list(PEERS))
     parser.add_argument("--peer-runs", type=int, default=3)
-    parser.add_argument("--to-arrow", action="store_true", help="also time reads that end on the host")
+    parser.add_argument("--host", action="store_true", help="also time to_arrow, and the CPU engine")
+    parser.add_argument("--from-disk", action="store_true", help="drop each file from the page cache before a read")
     arguments = parser.parse_args()
 
     generate(arguments.folder, arguments.only, arguments.scale)

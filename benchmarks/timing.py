@@ -36,8 +36,13 @@ def milliseconds(action: Callable[[], object]) -> float:
     return elapsed * 1e3
 
 
-def median(action: Callable[[], object], runs: int) -> float:
-    return statistics.median(milliseconds(action) for _ in range(runs))
+def median(action: Callable[[], object], runs: int, prepare: Callable[[], object] | None = None) -> float:
+    times = []
+    for _ in range(runs):
+        if prepare:
+            prepare()
+        times.append(milliseconds(action))
+    return statistics.median(times)
 
 
 class Report:

@@ -1,13 +1,12 @@
 //! Chooses who decodes, and runs a read from its sources to its table.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
 
 use parquet::basic::CompressionCodec;
 
 use crate::cuda::{Device, Meter, Presence};
 use crate::error::Result;
+use crate::profile::Phases;
 use crate::scan::{Chunk, Counts, Scan, ScanOptions};
 use crate::source::Input;
 use crate::table::{Location, Table};
@@ -49,79 +48,70 @@ pub struct Stats {
     pub engine: &'static str,
     pub bytes_read: u64,
     pub row_groups_read: usize,
-    pub peak_device_bytes: u64,
-    pub milliseconds: f64,
-    pub pages: u64,
-    pub waves: u64,
-    pub host_decompressed_pages: u64,
-    pub kernel_launches: u64,
-    pub host_waits: u64,
+    pub counts: Counts,
+    pub meter: Arc<Meter>,
+    pub phases: Vec<(&'static str, f64)>,
 }
 
-pub fn read(
-    inputs: Vec<Input>,
-    options: &ScanOptions,
-    engine: Engine,
-    destination: Destination,
-) -> Result<(Table, Stats)> {
-    let start = Instant::now();
+pub fn read(inputs: Vec<Input>, options: &ScanOptions, engine: Engine, destination: Destination) -> Result<(Table, Stats)> {
+    let start = std::time::Instant::now();
+    let (phases, counts, meter) = (Phases::start(), Counts::default(), Arc::<Meter>::default());
     let decoder = match (engine, destination) {
         (Engine::Gpu, Destination::Default | Destination::Host) => Destination::Gpu(None),
         _ => destination,
     };
-    let (scan, device) = if decoder == Destination::Host || Presence::is_known() {
-        (Scan::new(inputs, options)?, decoder.locator()()?)
-    } else {
-        // The driver takes a third of a second to start, so the footers are read meanwhile.
-        let locate = decoder.locator();
-        std::thread::scope(|scope| {
-            let device = scope.spawn(locate);
-            Ok::<_, crate::error::Error>((Scan::new(inputs, options)?, device.join().expect("the driver panicked")?))
-        })?
-    };
-
-    read::trace(999, "scanned");
-    let (chunks, counts, meter) = (scan.chunks()?, Counts::default(), Arc::<Meter>::default());
+    let (scan, device) = phases.run("scan", || scan_and_locate(inputs, options, decoder))?;
+    let chunks = scan.chunks()?;
     read::trace(999, "chunks");
-    let gpu = device.filter(|_| engine != Engine::Cpu);
+    let gpu = device.filter(|_| engine == Engine::Gpu || (engine == Engine::Auto && !host_decodes_sooner(&chunks)));
     let columns = match gpu {
-        Some(device) => {
-            let decompresses_on_host = engine == Engine::Auto && host_decompresses_sooner(&chunks);
-            read::Read {
-                wave_bytes: options.wave_bytes,
-                scan: &scan,
-                chunks: &chunks,
-                device,
-                decompresses_on_host,
-                meter: &meter,
-                counts: &counts,
-            }
-            .run()?
+        Some(device) => read::Read {
+            scan: &scan,
+            chunks: &chunks,
+            device,
+            decompresses_on_host: engine == Engine::Auto && host_decompresses_sooner(&chunks),
+            wave_bytes: options.wave_bytes,
+            meter: &meter,
+            counts: &counts,
+            phases: &phases,
         }
-        None => cpu::read(&scan, &chunks, &counts)?,
+        .run()?,
+        None => cpu::read(&scan, &chunks, &counts, &phases)?,
     };
-    read::trace(999, "decoded");
     let table = Table::new(columns, scan.layout.metadata.clone(), scan.num_rows, gpu);
-    let table = table.to(device.filter(|_| destination != Destination::Host), &meter)?;
+    let table = phases.run("transfer", || table.to(device.filter(|_| destination != Destination::Host), &meter))?;
     read::trace(999, "table");
-    let stats = Stats {
-        engine: if gpu.is_some() { "gpu" } else { "cpu" },
-        bytes_read: scan.bytes_read(),
-        row_groups_read: scan.num_row_groups(),
-        peak_device_bytes: meter.peak_device_bytes.load(Relaxed),
-        milliseconds: start.elapsed().as_secs_f64() * 1e3,
-        pages: counts.pages.load(Relaxed),
-        waves: counts.waves.load(Relaxed),
-        host_decompressed_pages: counts.host_decompressed_pages.load(Relaxed),
-        kernel_launches: meter.kernel_launches.load(Relaxed),
-        host_waits: meter.host_waits.load(Relaxed),
-    };
     read::dump(start);
-    Ok((table, stats))
+    let (bytes_read, row_groups_read) = (scan.bytes_read(), scan.num_row_groups());
+    let engine = if gpu.is_some() { "gpu" } else { "cpu" };
+    Ok((table, Stats { engine, bytes_read, row_groups_read, counts, meter, phases: phases.milliseconds() }))
 }
 
-/// A decompressing kernel takes as long for one page as for hundreds, so the host wins on little data.
+fn scan_and_locate(inputs: Vec<Input>, options: &ScanOptions, decoder: Destination) -> Result<(Scan, Location)> {
+    let locate = decoder.locator();
+    if decoder == Destination::Host || Presence::is_known() {
+        return Ok((Scan::new(inputs, options)?, locate()?));
+    }
+    // The driver takes a quarter of a second to start, so the footers are read meanwhile.
+    std::thread::scope(|scope| {
+        let device = scope.spawn(locate);
+        Ok((Scan::new(inputs, options)?, device.join().expect("the driver panicked")?))
+    })
+}
+
+fn total(chunks: &[Chunk], of_chunk: impl Fn(&Chunk) -> u64) -> u64 {
+    chunks.iter().map(of_chunk).fold(0, u64::saturating_add)
+}
+
+/// The launches and waits of the smallest read take as long as one core needs for this much work.
+/// The thresholds here and below come from `benchmarks/engines.py`.
+fn host_decodes_sooner(chunks: &[Chunk]) -> bool {
+    !chunks.is_empty() && total(chunks, |chunk| chunk.uncompressed_bytes + 4 * chunk.num_levels + 4096) <= 224 << 10
+}
+
+/// The kernels of zstd and gzip take as long for one page as for hundreds, so the host wins on little data.
 fn host_decompresses_sooner(chunks: &[Chunk]) -> bool {
-    let compressed = chunks.iter().filter(|chunk| chunk.codec != CompressionCodec::UNCOMPRESSED);
-    compressed.map(|chunk| chunk.uncompressed_bytes).fold(0, u64::saturating_add) <= read::tuned("WQ_HOST", 1024) << 10
+    let is_quick = |chunk: &Chunk| !matches!(chunk.codec, CompressionCodec::ZSTD | CompressionCodec::GZIP);
+    let (bytes, threads) = (total(chunks, |chunk| chunk.uncompressed_bytes), crate::threads::count().min(12) as u64);
+    !chunks.iter().all(is_quick) && bytes <= threads * (read::tuned("WQ_HOST", 512) << 10)
 }

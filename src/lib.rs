@@ -7,6 +7,7 @@ mod cpu;
 mod cuda;
 mod engine;
 mod error;
+mod profile;
 #[cfg(not(test))]
 mod python;
 mod read;

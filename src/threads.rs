@@ -1,7 +1,7 @@
 //! The process's private threads.
 
 use std::num::NonZero;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use parking_lot::Mutex;
@@ -76,24 +76,35 @@ pub fn map<T: Send, U: Send>(items: Vec<T>, parallel: bool, work: impl Fn(T) -> 
 
 /// Like `map`, for work that fills slots. The items start in order, after those of earlier callers, and `turn` is
 /// dropped once they are queued.
-pub fn map_in_turn<T: Send, U: Send>(
-    items: Vec<T>,
-    turn: impl Sized,
-    work: impl Fn(T) -> Result<U> + Sync,
-) -> Result<Vec<U>> {
+///
+/// A sleeping thread takes a while to wake, so the caller starts on the items itself. If it `is_alone`, it goes on
+/// to the last, and does not sleep. Otherwise it would take cores from the callers before it.
+pub fn map_in_turn<T: Send, U: Send>(items: Vec<T>, turn: impl Sized, is_alone: bool, work: impl Fn(T) -> Result<U> + Sync) -> Result<Vec<U>> {
     let mut results: Vec<_> = items.iter().map(|_| None).collect();
-    let mut tasks = items.into_iter().zip(&mut results).map(|(item, result)| || *result = Some(work(item)));
-    // The first is done here, as a sleeping thread takes a while to wake.
-    match tasks.next() {
-        Some(first) if tasks.len() > 0 => upload_pool().in_place_scope_fifo(|scope| {
-            tasks.for_each(|task| scope.spawn_fifo(|_| task()));
+    let (num_items, tasks) = (items.len(), Mutex::new(items.into_iter().zip(&mut results)));
+    let run_one = || {
+        let task = tasks.lock().next();
+        task.map(|(item, result)| *result = Some(work(item))).is_some()
+    };
+    if num_items < 2 {
+        drop(turn);
+        run_one();
+    } else {
+        let (pool, running) = (upload_pool(), Arc::new(()));
+        pool.in_place_scope_fifo(|scope| {
+            for _ in 0..pool.current_num_threads().min(num_items - 1) {
+                let (run_one, running) = (&run_one, running.clone());
+                scope.spawn_fifo(move |_| {
+                    while run_one() {}
+                    drop(running);
+                });
+            }
             drop(turn);
-            first();
-        }),
-        only => {
-            drop(turn);
-            only.into_iter().for_each(|task| task());
-        }
+            while run_one() && is_alone {}
+            while is_alone && Arc::strong_count(&running) > 1 {
+                std::thread::yield_now();
+            }
+        });
     }
     results.into_iter().flatten().collect()
 }

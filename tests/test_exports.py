@@ -25,9 +25,10 @@ SOURCE = pa.table(
 )
 
 
-@pytest.fixture(params=["cuda", "cpu"])
+@pytest.fixture(params=[("gpu", "cuda"), ("cpu", "cuda"), ("cpu", "cpu")], ids="-on-".join)
 def table(request):
-    return wq.read_parquet(written(SOURCE), device=request.param)
+    engine, device = request.param
+    return wq.read_parquet(written(SOURCE), engine=engine, device=device)
 
 
 def pointer(capsule, name):
@@ -96,7 +97,7 @@ def test_dlpack_shares_memory_unless_asked_to_copy():
 
 
 def test_both_dlpack_capsules_point_at_the_device_memory():
-    tensor = wq.read_parquet(written(SOURCE))["n"].to_tensor()
+    tensor = wq.read_parquet(written(SOURCE), engine="gpu")["n"].to_tensor()
     address = tensor.__cuda_array_interface__["data"][0]
     legacy, versioned = tensor.__dlpack__(stream=1), tensor.__dlpack__(max_version=(1, 0))
     assert ctypes.c_uint64.from_address(pointer(legacy, b"dltensor")).value == address
@@ -107,7 +108,7 @@ def test_both_dlpack_capsules_point_at_the_device_memory():
 
 
 def test_the_device_array_points_at_the_device_memory():
-    column = wq.read_parquet(written(SOURCE))["holes"]
+    column = wq.read_parquet(written(SOURCE), engine="gpu")["holes"]
     _, capsule = column.__arrow_c_device_array__()
     words = (ctypes.c_int64 * 16).from_address(pointer(capsule, b"arrow_device_array"))
     length, null_count, offset, num_buffers, _, buffers = words[:6]
@@ -140,7 +141,7 @@ def test_capsule_arguments(table):
 def test_exports_hold_the_memory_until_they_are_dropped():
     gc.collect()
     before = wq.memory_info().device_bytes_in_use
-    table = wq.read_parquet(written(SOURCE))
+    table = wq.read_parquet(written(SOURCE), engine="gpu")
     exports = [table["n"].__dlpack__(), table.__arrow_c_device_array__(), table.__arrow_c_device_stream__()]
     del table
     while exports:
@@ -163,7 +164,7 @@ def test_the_head_of_every_type(rows):
     rng, source = np.random.default_rng(0), every_type(rows, 0.3)
     for index, kind in enumerate([*NESTED_TYPES, pa.list_(pa.string(), 2)]):
         source = source.append_column(str(index), random_array(rng, kind, rows, 0.3))
-    table = wq.read_parquet(written(source))
+    table = wq.read_parquet(written(source), engine="gpu")
     assert_same(wq.Table(table._native.head_on_host(5), table.stats), table.to_arrow()[:5])
     assert all(f"{rows} rows" in repr(table[name]) for name in table.column_names)
     assert "more columns" in repr(table)
@@ -173,7 +174,7 @@ def test_the_head_of_every_type(rows):
 @pytest.mark.parametrize("library", ["torch", "cupy", "jax"])
 def test_gpu_libraries_take_a_column_without_a_copy(library):
     module = pytest.importorskip(library)
-    column = wq.read_parquet(written(SOURCE))["v"]
+    column = wq.read_parquet(written(SOURCE), engine="gpu")["v"]
     array = (module.dlpack if library == "jax" else module).from_dlpack(column)
     address = array.unsafe_buffer_pointer() if library == "jax" else array.__cuda_array_interface__["data"][0]
     assert address == column.to_tensor().__cuda_array_interface__["data"][0]

@@ -10,7 +10,7 @@ from oracle import assert_reads_like_pyarrow, mixed_table, written
 
 import warpquet as wq
 
-FILE = written(mixed_table(2000), max_rows_per_page=300)
+FILE = written(mixed_table(6000), max_rows_per_page=300)
 
 
 @pytest.fixture
@@ -71,12 +71,12 @@ if os.fork() == 0:
 os.wait()
 print(table.to_arrow().num_rows)
 """
-    assert python("-c", script).split() == ["18000", "True", "2000"]
+    assert python("-c", script).split() == ["54000", "True", "6000"]
 
 
 @pytest.mark.parametrize("then", ["pass", "print(wq.read_parquet('f').num_rows, end='')"])
 def test_a_background_warm_up_hinders_neither_a_read_nor_the_exit(python, then):
-    assert python("-c", f"import warpquet as wq; wq.warm_up(); {then}") == ("" if then == "pass" else "2000")
+    assert python("-c", f"import warpquet as wq; wq.warm_up(); {then}") == ("" if then == "pass" else "6000")
 
 
 def test_memory_is_cached_and_released():
@@ -126,7 +126,7 @@ def test_each_allocation_may_fail(monkeypatch):
 
 def test_the_command_line(python):
     output = python("-m", "warpquet", "f", "--check")
-    for part in ("tags: list<element: int16>", "2,000 rows", "second read", "by the GPU engine", "equals pyarrow's"):
+    for part in ("tags: list<element: int16>", "6,000 rows", "parsing footers", "by the GPU engine", "equals pyarrow's"):
         assert part in output
     assert "cuda:0" in python("-m", "warpquet", "--doctor")
     assert "the CPU engine reads" in python("-m", "warpquet", "--doctor", CUDA_VISIBLE_DEVICES="")

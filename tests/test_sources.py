@@ -81,6 +81,11 @@ def test_the_pandas_index_and_dtypes_come_back(engine):
 @pytest.mark.parametrize(("device", "place"), [(None, "cuda:0"), ("cuda", "cuda:0"), (0, "cuda:0"), ("cpu", "cpu")])
 @pytest.mark.parametrize("engine", ["gpu", "cpu", "auto"])
 def test_any_engine_ends_on_any_device(engine, device, place):
-    table = assert_same(wq.read_parquet(FILE, engine=engine, device=device), EXPECTED)
+    table = assert_same(wq.read_parquet([FILE] * 9, engine=engine, device=device), pa.concat_tables([EXPECTED] * 9))
     assert table.device == place
     assert table.stats.engine == (engine if engine != "auto" else "cpu" if place == "cpu" else "gpu")
+
+
+def test_auto_decodes_a_tiny_file_on_the_host():
+    table = wq.read_parquet(written({"n": [1, 2, 3]}))
+    assert (table.stats.engine, table.device, table["n"].to_arrow().to_pylist()) == ("cpu", "cuda:0", [1, 2, 3])

@@ -51,7 +51,7 @@ def test_a_thousand_string_columns_take_no_more_launches_than_ten():
 @pytest.mark.parametrize("engine", ["gpu", "auto"])
 @pytest.mark.parametrize(("columns", "waits"), [(["id", "price"], 1), (None, 2)])
 def test_a_small_read_uploads_once_for_each_wait(simulator, engine, columns, waits):
-    file = written(mixed_table(5000), compression="zstd")
+    file = written(mixed_table(10_000), compression="zstd")
     before = {what: simulator(what) for what in ("launches", "waits", "uploads")}
     stats = wq.read_parquet(file, engine=engine, columns=columns).stats
     counted = {what: simulator(what) - count for what, count in before.items()}

@@ -14,8 +14,9 @@ struct RunReader {
 
   DEVICE explicit RunReader(const Runs& runs) : words(runs.bytes), bit_width(runs.bit_width) {}
 
-  DEVICE Run at(u32 position) const {
-    u32 header = words.load32(position), header_bytes = 1;
+  DEVICE u32 read_header(u32 position, u32& header_bytes) const {
+    u32 header = words.load32(position);
+    header_bytes = 1;
     if (header & 0x80) {
       const u32 last_bytes = ~header & 0x80808080u;
       header_bytes = last_bytes ? __ffs(last_bytes) / 8 : 5;
@@ -25,6 +26,20 @@ struct RunReader {
     } else {
       header &= 0x7f;
     }
+    return header;
+  }
+
+  // For a run that `at` has accepted. The last one may claim more values than it has.
+  DEVICE Run checked_at(u32 position) const {
+    u32 header_bytes;
+    const u32 header = read_header(position, header_bytes), length = header >> 1;
+    if (header % 2 == 0) return {header_bytes, header_bytes + (bit_width + 7) / 8, length, false};
+    return {header_bytes, header_bytes + length * bit_width, min(length, 1u << 28) * 8, true};
+  }
+
+  DEVICE Run at(u32 position) const {
+    u32 header_bytes;
+    const u32 header = read_header(position, header_bytes);
     const i32 left = words.size - position - header_bytes;
     const u32 length = header >> 1;
     if (header % 2 == 0) {
@@ -49,7 +64,7 @@ DEVICE Runs& runs_of(Page& page, Stream stream) {
   return stream == Stream::Repetition ? page.repetition : stream == Stream::Definition ? page.definition : page.indices;
 }
 
-// Leaves a checkpoint for each tile of a stream, or stores the one value of a constant stream.
+// Leaves a checkpoint for each CHECKPOINT_VALUES of a stream, or stores the one value of a constant stream.
 // Grid:    a block for each stream.
 // Failure: fewer levels than the page's header says. Too few indices show where they are used.
 template <u32 THREADS>
@@ -76,13 +91,13 @@ DEVICE void index_stream(const Batch<RunsJob>& batch) {
         const Run run = reader.at(position);
         return Item{run.size, run.count};
       };
-      const auto mark_tiles = [&](u32 position, Item item, u64 before) {
-        const u32 end = min(before + item.count, (u64)wanted);
-        for (u32 tile = tiles_of(min(before, (u64)wanted)); tile * TILE_VALUES < end; tile++) {
-          checkpoints[tile] = {position, (u32)before};
+      const auto mark = [&](u32 position, Item item, u64 before) {
+        const u32 first = min(before, (u64)wanted), end = min(before + item.count, (u64)wanted);
+        for (u32 i = (first + CHECKPOINT_VALUES - 1) / CHECKPOINT_VALUES; i * CHECKPOINT_VALUES < end; i++) {
+          checkpoints[i] = {position, first};
         }
       };
-      found = chain.walk(0, runs.bytes.size, wanted, item_at, mark_tiles).count;
+      found = chain.walk(0, runs.bytes.size, wanted, item_at, mark).count;
     }
   }
   if (threadIdx.x != 0) return;
@@ -94,16 +109,17 @@ KERNEL(RUN_THREADS) index_runs(const Batch<RunsJob> batch) { index_stream<RUN_TH
 
 KERNEL(LONG_RUN_THREADS) index_long_runs(const Batch<RunsJob> batch) { index_stream<LONG_RUN_THREADS>(batch); }
 
+// The warp reads the tile's runs in turn, and its lanes share each run's values.
 template <class T>
-DEVICE void expand_tile(const Runs& runs, u32 tile) {
+DEVICE void expand_long_runs(const Runs& runs, u32 tile) {
   const RunReader reader(runs);
   const Span<T> expanded = runs.expanded.as<T>();
   const u32 end = min((tile + 1) * TILE_VALUES, runs.available), width = reader.bit_width, mask = low_bits(width);
   const u32 ceiling = runs.ceiling;
-  const Checkpoint checkpoint = runs.checkpoints[tile];
+  const Checkpoint checkpoint = runs.checkpoints[tile * (TILE_VALUES / CHECKPOINT_VALUES)];
   u32 position = checkpoint.position, done = tile * TILE_VALUES, skipped = done - checkpoint.first_value;
   while (done < end) {
-    const Run run = reader.at(position);
+    const Run run = reader.checked_at(position);
     const u32 count = min(run.count - skipped, end - done);
     if (run.packed) {
       const u32 start = position + run.header_bytes + skipped / 8 * width;
@@ -121,6 +137,48 @@ DEVICE void expand_tile(const Runs& runs, u32 tile) {
   }
 }
 
+// A lane writes the 32 values from `first` on, and reads their runs by itself.
+template <class T>
+DEVICE void expand_short_runs(const Runs& runs, u32 first, Checkpoint checkpoint) {
+  constexpr u32 PER_WORD = 4 / sizeof(T), PER_VECTOR = 2 * PER_WORD;
+  const RunReader reader(runs);
+  const Span<uint2> expanded = runs.expanded.as<uint2>();
+  const u32 width = reader.bit_width, ceiling = runs.ceiling, available = runs.available;
+  const u32 packed_mask = low_bits(width), repeated_mask = low_bits((width + 7) / 8 * 8);
+  // A repeated value is read like packed ones that are no bits apart.
+  u32 next = checkpoint.position, end = checkpoint.first_value, start = 0, bit = 0, step = 0, mask = 0;
+  const auto reach = [&](u32 index) {
+    while (end <= index) {
+      const Run run = reader.checked_at(next);
+      const u32 skipped = index - end;
+      step = run.packed ? width : 0, mask = run.packed ? packed_mask : repeated_mask;
+      start = next + run.header_bytes + skipped / 8 * step, bit = skipped % 8 * step;
+      next += run.size;
+      end = run.count < available - end ? end + run.count : NONE;
+    }
+  };
+#pragma unroll 1
+  for (u32 index = first; index < first + 32; index += PER_VECTOR) {
+    u32 words[2] = {};
+#pragma unroll
+    for (u32 i = 0; i < PER_VECTOR; i++, bit += step) {
+      reach(index + i);
+      words[i / PER_WORD] |= min(reader.words.load_bits(start, bit) & mask, ceiling) << i % PER_WORD * 8 * sizeof(T);
+    }
+    expanded[index / PER_VECTOR] = make_uint2(words[0], words[1]);
+  }
+}
+
+template <class T>
+DEVICE void expand_tile(const Runs& runs, u32 tile) {
+  constexpr u32 SHORT_FROM = 6;  // of the tile's eight checkpoints lie in different runs
+  const u32 first = tile * TILE_VALUES + lane_id() * 32;
+  const Checkpoint checkpoint = runs.checkpoints[min(first, runs.available - 1) / CHECKPOINT_VALUES];
+  const bool is_new = __shfl_up_sync(ALL_LANES, checkpoint.position, 1) != checkpoint.position;
+  if (1 + __popc(__ballot_sync(ALL_LANES, is_new)) < SHORT_FROM) return expand_long_runs<T>(runs, tile);
+  if (first < runs.available) expand_short_runs<T>(runs, first, checkpoint);
+}
+
 DEVICE void expand_top_bit_first(const Runs& runs, u32 tile) {
   const u32 end = min((tile + 1) * TILE_VALUES, runs.available);
   for (u32 i = tile * TILE_VALUES + lane_id(); i < end; i += 32) {
@@ -131,7 +189,7 @@ DEVICE void expand_top_bit_first(const Runs& runs, u32 tile) {
 }
 
 // Expands a stream into one, two or four bytes for each value.
-// Grid: a warp for each tile, which reads the tile's runs in turn while its lanes share each run's values.
+// Grid: a warp for each tile.
 KERNEL(TILE_THREADS) expand_runs(const Batch<RunsJob> batch) {
   const auto work = warp_tile(batch);
   if (!work) return;

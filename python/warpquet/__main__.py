@@ -13,6 +13,13 @@ import warpquet
 from warpquet import _native
 
 T = TypeVar("T")
+PHASES = {
+    "scan": "opening files, and parsing footers",
+    "upload": "reading and uploading, while earlier pages are decoded",
+    "decode": "decompressing and decoding what is left",
+    "finish": "joining pieces, and building the arrays",
+    "transfer": "copying the result to another device",
+}
 
 
 def timed(label: str, action: Callable[[], T]) -> T:
@@ -42,6 +49,8 @@ def show(arguments: argparse.Namespace) -> bool:
     timed("start-up, once a process", lambda: warpquet.warm_up(arguments.device, wait=True))
     timed("first read", read)
     table = timed("second read", read)
+    for phase, milliseconds in table.stats.phases.items():
+        print(f"  {phase:<26}{milliseconds:10.2f} ms  {PHASES[phase]}")
     ours = timed("to_arrow", table.to_arrow) if arguments.check else None
     theirs = timed("pyarrow's read", lambda: pyarrow.parquet.read_table(arguments.file)) if arguments.check else None
     schema = table.schema.to_string(show_schema_metadata=False, show_field_metadata=False)

@@ -8,6 +8,8 @@ use super::span::Span;
 pub const NONE: u32 = 0xffff_ffff;
 /// Levels or values that one warp decodes.
 pub const TILE_VALUES: u32 = 1024;
+/// Values from one checkpoint of an RLE/bit-packed stream to the next.
+pub const CHECKPOINT_VALUES: u32 = 128;
 /// Bytes that one warp copies.
 pub const TILE_BYTES: u32 = 4096;
 /// Bytes that one warp checksums.
@@ -84,7 +86,7 @@ pub enum Framing {
     BitPacked,
 }
 
-/// The run that holds a tile's first value.
+/// The run that holds a value.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Checkpoint {

@@ -5,6 +5,7 @@ mod column;
 mod errors;
 mod process;
 mod read;
+mod stats;
 mod table;
 mod tensor;
 
@@ -15,7 +16,9 @@ mod _native {
     #[pymodule_export]
     use super::process::{describe, memory_info, release_memory, warm_up};
     #[pymodule_export]
-    use super::read::{Stats, read, read_metadata, time_upload};
+    use super::read::{read, read_metadata, upload_only};
+    #[pymodule_export]
+    use super::stats::Stats;
     #[pymodule_export]
     use super::table::Table;
     #[pymodule_export]

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
-use std::time::Instant;
 
 use arrow_schema::TimeUnit;
 use bytes::Bytes;
@@ -10,41 +9,13 @@ use pyo3::prelude::*;
 use pyo3_arrow::buffer::PyArrowBuffer;
 
 use super::process::destination;
+use super::stats::Stats;
 use super::table::Table;
 use crate::cuda::Device;
 use crate::engine::{self, Engine};
 use crate::error::{Result, bail};
 use crate::scan::{Scan, ScanOptions, SchemaOptions, metadata};
 use crate::source::Input;
-
-/// What a read cost. The fields from `pages` on are diagnostics, whose values may change between releases.
-#[pyclass(frozen, get_all, module = "warpquet")]
-pub struct Stats {
-    engine: &'static str,
-    bytes_read: u64,
-    row_groups_read: usize,
-    peak_device_bytes: u64,
-    milliseconds: f64,
-    pages: u64,
-    waves: u64,
-    host_decompressed_pages: u64,
-    kernel_launches: u64,
-    host_waits: u64,
-}
-
-#[pymethods]
-impl Stats {
-    fn __repr__(&self) -> String {
-        let Self { engine, bytes_read, row_groups_read, peak_device_bytes, milliseconds, pages, waves, .. } = self;
-        let Self { host_decompressed_pages, kernel_launches, host_waits, .. } = self;
-        format!(
-            "Stats(engine={engine:?}, bytes_read={bytes_read}, row_groups_read={row_groups_read}, \
-             peak_device_bytes={peak_device_bytes}, milliseconds={milliseconds:.3}, pages={pages}, waves={waves}, \
-             host_decompressed_pages={host_decompressed_pages}, kernel_launches={kernel_launches}, \
-             host_waits={host_waits})"
-        )
-    }
-}
 
 #[derive(FromPyObject)]
 pub enum Source {
@@ -99,22 +70,7 @@ pub fn read(
     let options = ScanOptions { schema, columns, row_groups, verify_checksums, narrow_limit, wave_bytes };
     let (inputs, engine, destination) = (inputs(sources), engine_named(engine)?, destination(device)?);
     let (table, stats) = py.detach(|| engine::read(inputs, &options, engine, destination))?;
-    let engine::Stats { engine, bytes_read, row_groups_read, peak_device_bytes, milliseconds, pages, waves, .. } =
-        stats;
-    let engine::Stats { host_decompressed_pages, kernel_launches, host_waits, .. } = stats;
-    let stats = Stats {
-        engine,
-        bytes_read,
-        row_groups_read,
-        peak_device_bytes,
-        milliseconds,
-        pages,
-        waves,
-        host_decompressed_pages,
-        kernel_launches,
-        host_waits,
-    };
-    Ok((Table(table), stats))
+    Ok((Table(table), Stats(stats)))
 }
 
 /// A value of the schema's metadata, from the footers alone.
@@ -133,11 +89,9 @@ pub fn read_metadata(py: Python, sources: Vec<Source>, key: &str) -> PyResult<Op
     Ok(py.detach(|| Scan::new(inputs, &options))?.layout.metadata.get(key).map(|value| metadata::to_bytes(value)))
 }
 
-/// Milliseconds to read the files and upload their bytes, with nothing decoded. Benchmarks compare with it.
+/// Reads the files and uploads their bytes, with nothing decoded. Benchmarks compare with it.
 #[pyfunction]
-pub fn time_upload(py: Python, sources: Vec<Source>) -> PyResult<f64> {
-    let (inputs, device) = (inputs(sources), Device::get(Device::current_ordinal())?);
-    let start = Instant::now();
-    py.detach(|| crate::read::upload_only(inputs, device))?;
-    Ok(start.elapsed().as_secs_f64() * 1e3)
+pub fn upload_only(py: Python, sources: Vec<Source>) -> PyResult<()> {
+    let inputs = inputs(sources);
+    Ok(py.detach(|| crate::read::upload_only(inputs, Device::get(Device::current_ordinal())?))?)
 }

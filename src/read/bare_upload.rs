@@ -24,7 +24,7 @@ pub fn upload_only(inputs: Vec<Input>, device: &'static Device) -> Result<()> {
             pieces.push((source, position, rest.take((source.len - position).min(SLOT_BYTES as u64))));
         }
     }
-    let queued = threads::map_in_turn(pieces, (), |(source, position, to)| {
+    let queued = threads::map_in_turn(pieces, (), true, |(source, position, to)| {
         let _entered = device.enter()?;
         stream.upload_with(to, |slot| source.reader()?.read_into(position, slot))
     });

@@ -1,13 +1,16 @@
 //! Closes the outputs after the last wave. Most reads need no launch here.
 
+use parking_lot::Mutex;
+
 use super::growing::{self, BITS, Growing, move_items};
 use super::outputs::{LeafOutput, Outputs, value_width};
 use super::{dictionary, faults};
 use crate::cuda::abi::{MoveJob, Movement, SpreadJob, TILE_VALUES};
 use crate::cuda::{Jobs, Slabs, Span, Stream, Wait, Work, kernels};
 use crate::error::Result;
-use crate::scan::{Leaf, Output, Scan};
+use crate::scan::{Layout, Leaf, Output, Scan};
 use crate::table::{self, Array, Buffer, Decoded, Finisher};
+use crate::threads;
 
 struct Finish<'a> {
     work: Work<'a>,
@@ -20,8 +23,7 @@ struct Finish<'a> {
 }
 
 pub fn finish(scan: &Scan, outputs: Outputs, stream: &Stream) -> Result<Vec<Array>> {
-    let leaves = outputs.leaves;
-    let mut decoded = Vec::with_capacity(leaves.len());
+    let mut decoded = Vec::new();
     let (slabs, moves, list_checks) = Default::default();
     let mut finish =
         Finish { work: Work::new(stream), slabs, moves, list_checks, checked_lists: vec![], in_use: vec![] };
@@ -30,9 +32,9 @@ pub fn finish(scan: &Scan, outputs: Outputs, stream: &Stream) -> Result<Vec<Arra
     if !dictionary_leaves.is_empty() {
         finish.work.prepare(dictionary::RESULTS * dictionary_leaves.len() as u64, 0)?;
     }
-    for (leaf, output) in scan.layout.leaves.iter().zip(leaves) {
-        finish.close_leaf(leaf, output.into_inner(), scan.num_rows, &mut decoded)?;
-    }
+    let (leaves, shared) = (scan.layout.leaves.iter().zip(outputs.leaves).collect(), Mutex::new(&mut finish));
+    let close = |(leaf, output): (_, Mutex<_>)| close_leaf(leaf, output.into_inner(), scan.num_rows, &shared);
+    decoded.extend(threads::map(leaves, scan.layout.leaves.len() >= 2 * Layout::WIDE, close)?.into_iter().flatten());
     finish.launch_moves()?;
     let columns = dictionary_leaves.into_iter().zip(decoded.iter_mut().filter(|node| node.dictionary.is_some()));
     dictionary::unify(columns.collect(), scan.narrow_limit, &mut finish.slabs, &mut finish.work)?;
@@ -47,35 +49,31 @@ pub fn finish(scan: &Scan, outputs: Outputs, stream: &Stream) -> Result<Vec<Arra
     }
 }
 
-impl Finish<'_> {
-    fn launch_moves(&mut self) -> Result<()> {
-        self.work.launch(kernels::move_items, std::mem::take(&mut self.moves))
-    }
-
-    fn launch_list_checks(&mut self) -> Result<()> {
-        self.work.launch(kernels::check_list_sizes, std::mem::take(&mut self.list_checks))
-    }
-
-    fn close(&mut self, growing: Growing, len: u64, width: u32) -> Result<Buffer> {
-        growing.finish(len, width, &mut self.slabs, &mut self.moves, &mut self.work)
-    }
-
-    fn close_leaf(&mut self, leaf: &Leaf, output: LeafOutput, num_rows: u64, decoded: &mut Vec<Decoded>) -> Result<()> {
+    /// The nodes of the leaf's layers.
+fn close_leaf(leaf: &Leaf, output: LeafOutput, num_rows: u64, finish: &Mutex<&mut Finish>) -> Result<Vec<Decoded>> {
+    let close = |growing: Growing, len, width| {
+        growing.in_place(len).map(Ok).unwrap_or_else(|| {
+            let Finish { work, slabs, moves, .. } = &mut **finish.lock();
+            let _entered = work.stream.device.enter()?;
+            growing.join(len, width, slabs, moves, work)
+        })
+    };
+    let mut decoded = Vec::with_capacity(leaf.layers.len());
         for (layer, written) in leaf.layers.iter().zip(output.layers) {
             let len = if leaf.is_only_nulls() { num_rows } else { output.num_slots[layer.depth as usize] };
-            let validity = (written.null_count > 0).then(|| self.close(written.validity, len, BITS)).transpose()?;
-            let offsets = layer.offset_bytes.map(|width| self.close(written.offsets, len + 1, width)).transpose()?;
+            let validity = (written.null_count > 0).then(|| close(written.validity, len, BITS)).transpose()?;
+            let offsets = layer.offset_bytes.map(|width| close(written.offsets, len + 1, width)).transpose()?;
             let buffers = offsets.into_iter().collect();
             decoded.push(Decoded { len, null_count: written.null_count, validity, buffers, dictionary: None });
         }
         let own = decoded.last_mut().unwrap();
         if let Some(width) = value_width(leaf.output) {
-            own.buffers = vec![self.close(output.values, own.len, width)?];
+            own.buffers = vec![close(output.values, own.len, width)?];
         }
         own.buffers.extend(output.view_buffers.into_iter().map(Buffer::Device));
         let strings = |len: u64, width| -> Result<_> {
-            let offsets = self.close(output.string_offsets, len + 1, width)?;
-            Ok(vec![offsets, self.close(output.string_data, output.string_bytes, 1)?])
+            let offsets = close(output.string_offsets, len + 1, width)?;
+            Ok(vec![offsets, close(output.string_data, output.string_bytes, 1)?])
         };
         match leaf.output {
             Output::Strings { is_large } => own.buffers = strings(own.len, if is_large { 8 } else { 4 })?,
@@ -85,7 +83,16 @@ impl Finish<'_> {
             }
             _ => {}
         }
-        Ok(())
+        Ok(decoded)
+    }
+
+impl Finish<'_> {
+    fn launch_moves(&mut self) -> Result<()> {
+        self.work.launch(kernels::move_items, std::mem::take(&mut self.moves))
+    }
+
+    fn launch_list_checks(&mut self) -> Result<()> {
+        self.work.launch(kernels::check_list_sizes, std::mem::take(&mut self.list_checks))
     }
 
     fn take(&mut self, num_bytes: u64) -> Result<Buffer> {

@@ -17,7 +17,7 @@ fn padded_bytes((_, page): &Page) -> u64 {
     u64::from(page.header.plain_bytes).next_multiple_of(16)
 }
 
-pub fn decompress(read: &Read, mut pages: Vec<Page>, work: &mut Work) -> Result<()> {
+pub fn decompress(read: &Read, mut pages: Vec<Page>, is_alone: bool, work: &mut Work) -> Result<()> {
     // Waking a thread takes about as long as decompressing this much.
     const LEAST_SHARE: u64 = 96 << 10;
     if pages.is_empty() {
@@ -42,7 +42,7 @@ pub fn decompress(read: &Read, mut pages: Vec<Page>, work: &mut Work) -> Result<
         let to = rest.take(group.iter().map(padded_bytes).sum());
         (group, to, staged.as_mut().and_then(|staged| staged.split_off_mut(..to.len as usize)))
     });
-    let done = threads::map_in_turn(tasks.collect(), (), |(group, to, staged)| {
+    let done = threads::map_in_turn(tasks.collect(), (), is_alone, |(group, to, staged)| {
         let _entered = stream.device.enter()?;
         match staged {
             Some(staged) => fill(read, group, to, staged),

@@ -229,7 +229,7 @@ impl Plan {
         if count < LONG_FROM { &mut self.streams } else { &mut self.long_streams }.push(job);
         self.stream_tiles.push_tiled(job, count, TILE_VALUES);
         let expanded = work.scratch(count.next_multiple_of(32) * u64::from(runs.item_bytes))?;
-        Ok(Runs { checkpoints: work.scratch(tiles(page))?, expanded, ..runs })
+        Ok(Runs { checkpoints: work.scratch(count.div_ceil(CHECKPOINT_VALUES.into()))?, expanded, ..runs })
     }
 
     fn add_levels(

@@ -51,13 +51,13 @@ pub fn load(read: &Read, wave: &Wave, turn: impl Sized, work: &mut Work) -> Resu
         tasks.into_iter().map(run).collect::<Result<Vec<_>>>()?
     } else {
         let tasks = plan(&wave.parts, on_host, work.scratch(num_bytes)?, wave.piece_bytes);
-        threads::map_in_turn(tasks, turn, |task| task.run_in_slot(stream))?
+        threads::map_in_turn(tasks, turn, wave.is_alone(), |task| task.run_in_slot(stream))?
     };
     let mut loaded: Vec<Pages> = loaded.into_iter().flatten().collect();
 
     let of_parts = wave.parts.iter().zip(&mut loaded).filter(|(part, _)| on_host(part));
     let pages = of_parts.flat_map(|(part, pages)| pages.iter_mut().map(|page| (part.chunk, page)));
-    host_decompress::decompress(read, pages.collect(), work)?;
+    host_decompress::decompress(read, pages.collect(), wave.is_alone(), work)?;
     Ok(loaded)
 }
 

@@ -31,6 +31,7 @@ use waves::{Wave, Waves};
 
 use crate::cuda::{Device, Meter, Slabs, Stream, Wait, Work};
 use crate::error::{Error, Result};
+use crate::profile::{self, Phases};
 use crate::scan::{Chunk, Counts, Scan};
 use crate::table::Array;
 use crate::threads;
@@ -67,6 +68,7 @@ pub struct Read<'a> {
     pub wave_bytes: Option<u64>,
     pub meter: &'a Arc<Meter>,
     pub counts: &'a Counts,
+    pub phases: &'a Phases,
 }
 
 impl Read<'_> {
@@ -96,7 +98,9 @@ impl Read<'_> {
             return Err(error);
         }
         trace(999, "waves");
-        finish::finish(self.scan, executor.outputs, &Stream::lease(self.device, self.meter.clone())?)
+        self.phases.end("decode");
+        let stream = Stream::lease(self.device, self.meter.clone())?;
+        self.phases.run("finish", || finish::finish(self.scan, executor.outputs, &stream))
     }
 }
 
@@ -149,21 +153,24 @@ impl<'a> Executor<'a> {
             let Some(wave) = waves.next()? else { break };
             trace(wave.index, "go");
             let mut work = Work::new(&stream);
-            let loaded = load::load(self.read, &wave, waves, &mut work)?;
+            let loaded = profile::range("upload", || load::load(self.read, &wave, waves, &mut work))?;
             trace(wave.index, "loaded");
-            self.is_all_loaded.fetch_or(wave.is_last, Relaxed);
-            let indexed = index::index(self.read, &wave, loaded, &mut work)?;
+            if wave.is_last {
+                self.is_all_loaded.store(true, Relaxed);
+                self.read.phases.end("upload");
+            }
+            let indexed = profile::range("plan", || index::index(self.read, &wave, loaded, &mut work))?;
             trace(wave.index, "planned");
             self.read.counts.waves.fetch_add(1, Relaxed);
             self.read.counts.pages.fetch_add(indexed.pages.len() as u64, Relaxed);
-            self.place_and_write(&wave, &indexed, &mut slabs, &mut work)?;
+            profile::range("decode", || self.place_and_write(&wave, &indexed, &mut slabs, &mut work))?;
         }
         Ok(())
     }
 
     /// While files are being read, that work needs the cores.
     fn wait(&self) -> Wait {
-        if self.is_all_loaded.load(Relaxed) || tuned("WQ_SPIN", 0) == 1 { Wait::Spin } else { Wait::Sleep }
+        if self.is_all_loaded.load(Relaxed) { Wait::Spin } else { Wait::Sleep }
     }
 
     fn place_and_write(&self, wave: &Wave, indexed: &index::Indexed, slabs: &mut Slabs, work: &mut Work) -> Result<()> {

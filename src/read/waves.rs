@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use parquet::basic::CompressionCodec;
+
 use crate::cuda::SLOT_BYTES;
 use crate::error::Result;
 use crate::scan::{Chunk, Encoding, PageHeader, PageKind, Walker};
@@ -34,13 +36,23 @@ pub struct Wave<'a> {
     pub is_late: bool,
 }
 
-/// A measure of both time and scratch memory, in bytes of upload.
-fn weight(stored_bytes: u64, plain_bytes: u64, num_levels: u64) -> u64 {
-    stored_bytes + plain_bytes / 4 + num_levels / 2 + 256
+impl Wave<'_> {
+    pub fn is_alone(&self) -> bool {
+        self.index == 0 && self.is_last
+    }
 }
 
+/// A measure of both time and scratch memory, in bytes of upload.
+fn weight(chunk: &Chunk, stored_bytes: u64, plain_bytes: u64, num_levels: u64) -> u64 {
+    // The sequences of zstd often take more scratch memory than their output.
+    let scratch_bytes = if chunk.codec == CompressionCodec::ZSTD { *ZW * plain_bytes } else { plain_bytes };
+    stored_bytes + scratch_bytes / 4 + num_levels / 2 + 256
+}
+
+static ZW: std::sync::LazyLock<u64> = std::sync::LazyLock::new(|| super::tuned("WQ_ZW", 2));
+
 fn chunk_weight(chunk: &Chunk) -> u64 {
-    weight(chunk.num_bytes(), chunk.uncompressed_bytes, chunk.num_levels)
+    weight(chunk, chunk.num_bytes(), chunk.uncompressed_bytes, chunk.num_levels)
 }
 
 /// A chunk that is being cut.
@@ -64,7 +76,7 @@ pub struct Waves<'a> {
 impl<'a> Waves<'a> {
     pub fn new(chunks: &'a [Chunk<'a>], num_leaves: usize, wave_weight: Option<u64>) -> Self {
         let weight_left = chunks.iter().map(chunk_weight).fold(0, u64::saturating_add);
-        let (least, most) = (super::tuned("WQ_LEAST", 12) << 20, super::tuned("WQ_MOST", 40) << 20);
+        let (least, most) = (super::tuned("WQ_LEAST", 8) << 20, super::tuned("WQ_MOST", 40) << 20);
         let wave_weight = wave_weight.unwrap_or((weight_left / super::tuned("WQ_PARTS", 8)).clamp(least, most));
         let piece_bytes = (chunks.iter().map(Chunk::num_bytes).sum::<u64>() / super::tuned("WQ_PIECES", 12))
             .clamp(256 << 10, SLOT_BYTES as u64)
@@ -117,7 +129,7 @@ impl<'a> Waves<'a> {
         let start = || Cut { walker: Walker::new(chunk), window: Window::new(chunk.source), dictionary: None };
         let mut cut = self.cut.take().unwrap_or_else(start);
         let page_weight =
-            |page: &PageHeader| weight(page.stored_bytes.into(), page.plain_bytes.into(), page.num_levels.into());
+            |page: &PageHeader| weight(chunk, page.stored_bytes.into(), page.plain_bytes.into(), page.num_levels.into());
         let earlier_dictionary = cut.dictionary;
         let (mut pages, mut taken) = (Vec::new(), 0);
         while let Some(page) = cut.walker.next(chunk, &mut cut.window)? {

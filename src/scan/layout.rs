@@ -107,7 +107,7 @@ pub struct Layout {
 
 impl Layout {
     /// From this many leaves on, work on the schema is worth handing to other threads.
-    pub(super) const WIDE: usize = 1000;
+    pub const WIDE: usize = 1000;
 
     pub(super) fn new(columns: Vec<Node>, metadata: Metadata) -> Self {
         let mut leaves = Vec::with_capacity(columns.len());

@@ -74,7 +74,7 @@ unsafe impl Send for HostMemory {}
 unsafe impl Sync for HostMemory {}
 
 impl HostMemory {
-    const HUGE_PAGE: usize = 2 << 20;
+    pub const HUGE_PAGE: usize = 2 << 20;
 
     fn layout(len: usize) -> Option<Layout> {
         Layout::from_size_align(len.max(1), if len >= Self::HUGE_PAGE { 4096 } else { 64 }).ok()

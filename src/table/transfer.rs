@@ -71,7 +71,7 @@ fn upload(buffers: &[&Buffer], device: &'static Device, meter: &Arc<Meter>) -> R
             slots.push((allocation.span, pieces));
         }
     }
-    let queued = threads::map_in_turn(slots, (), |(to, pieces)| {
+    let queued = threads::map_in_turn(slots, (), true, |(to, pieces)| {
         let _entered = device.enter()?;
         stream.upload_with(to, |slot| {
             pieces.iter().for_each(|(start, piece)| slot[*start..][..piece.len()].copy_from_slice(piece));
@@ -105,7 +105,10 @@ fn download(buffers: &[&Buffer], device: &'static Device) -> Result<Vec<Buffer>>
     let total_bytes: usize = ranges.iter_mut().map(|(_, _, memory)| memory.bytes().len()).sum();
     let pieces = ranges.iter_mut().flat_map(|(_, start, memory)| {
         // Two threads should not fault in the same huge page.
-        memory.bytes().chunks_mut(2 * SLOT_BYTES).zip((*start..).step_by(2 * SLOT_BYTES))
+        let bytes = memory.bytes();
+        let (head, rest) = bytes.split_at_mut(bytes.as_ptr().align_offset(HostMemory::HUGE_PAGE).min(bytes.len()));
+        let addresses = (*start + head.len() as u64..).step_by(HostMemory::HUGE_PAGE);
+        [(head, *start)].into_iter().chain(rest.chunks_mut(HostMemory::HUGE_PAGE).zip(addresses))
     });
     threads::map(pieces.collect(), total_bytes > 2 * SLOT_BYTES, |(to, address)| {
         let _entered = device.enter()?;
