@@ -11,10 +11,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import warpquet
 from timing import Report, Row, check, median, milliseconds
 from workloads import mixed_table, write
-
-import warpquet
 
 ROWS = [10, 300, 3000, 10_000, 30_000, 100_000, 300_000, 1_000_000, 5_000_000]
 

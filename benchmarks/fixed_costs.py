@@ -15,10 +15,9 @@ from pathlib import Path
 
 import pandas
 import pyarrow as pa
+import warpquet
 from timing import Report, Row, generate, median
 from workloads import BIG_PAGES, write
-
-import warpquet
 
 PROCESSES = 10
 # The driver's context is made first, as no reader can avoid that.

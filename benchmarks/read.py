@@ -17,9 +17,8 @@ from functools import partial
 from pathlib import Path
 
 import pyarrow.parquet as pq
-from timing import HERE, Report, Row, check, generate, median
-
 import warpquet
+from timing import HERE, Report, Row, check, generate, median
 from warpquet import _native
 
 

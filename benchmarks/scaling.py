@@ -17,17 +17,17 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import warpquet
 from timing import Report, Row, check, generate, median
 from workloads import BIG_PAGES, MIB, wide_strings, write
 
-import warpquet
-
 Maker = Callable[[Path, Path], None]
-HUGE_PAGES = {"data_page_size": 64 * MIB, "row_group_size": 10**7, **BIG_PAGES}
+HUGE_PAGES: dict[str, Any] = {"data_page_size": 64 * MIB, "row_group_size": 10**7, **BIG_PAGES}
 HOST_MEMORY = """
 import sys, warpquet
 warpquet.warm_up(wait=True)
@@ -41,7 +41,7 @@ def repeated(copies: int, base: Path, path: Path) -> None:
     for _ in range(copies - 1):
         metadata.append_row_groups(pq.read_metadata(base))
     metadata.write_metadata_file(footer)
-    with shutil.copy(base, path).open("ab") as file:
+    with Path(shutil.copy(base, path)).open("ab") as file:
         file.write(footer.getvalue())
 
 

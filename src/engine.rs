@@ -53,8 +53,12 @@ pub struct Stats {
     pub phases: Vec<(&'static str, f64)>,
 }
 
-pub fn read(inputs: Vec<Input>, options: &ScanOptions, engine: Engine, destination: Destination) -> Result<(Table, Stats)> {
-    let start = std::time::Instant::now();
+pub fn read(
+    inputs: Vec<Input>,
+    options: &ScanOptions,
+    engine: Engine,
+    destination: Destination,
+) -> Result<(Table, Stats)> {
     let (phases, counts, meter) = (Phases::start(), Counts::default(), Arc::<Meter>::default());
     let decoder = match (engine, destination) {
         (Engine::Gpu, Destination::Default | Destination::Host) => Destination::Gpu(None),
@@ -62,7 +66,6 @@ pub fn read(inputs: Vec<Input>, options: &ScanOptions, engine: Engine, destinati
     };
     let (scan, device) = phases.run("scan", || scan_and_locate(inputs, options, decoder))?;
     let chunks = scan.chunks()?;
-    read::trace(999, "chunks");
     let gpu = device.filter(|_| engine == Engine::Gpu || (engine == Engine::Auto && !host_decodes_sooner(&chunks)));
     let columns = match gpu {
         Some(device) => read::Read {
@@ -80,8 +83,6 @@ pub fn read(inputs: Vec<Input>, options: &ScanOptions, engine: Engine, destinati
     };
     let table = Table::new(columns, scan.layout.metadata.clone(), scan.num_rows, gpu);
     let table = phases.run("transfer", || table.to(device.filter(|_| destination != Destination::Host), &meter))?;
-    read::trace(999, "table");
-    read::dump(start);
     let (bytes_read, row_groups_read) = (scan.bytes_read(), scan.num_row_groups());
     let engine = if gpu.is_some() { "gpu" } else { "cpu" };
     Ok((table, Stats { engine, bytes_read, row_groups_read, counts, meter, phases: phases.milliseconds() }))
@@ -113,5 +114,5 @@ fn host_decodes_sooner(chunks: &[Chunk]) -> bool {
 fn host_decompresses_sooner(chunks: &[Chunk]) -> bool {
     let is_quick = |chunk: &Chunk| !matches!(chunk.codec, CompressionCodec::ZSTD | CompressionCodec::GZIP);
     let (bytes, threads) = (total(chunks, |chunk| chunk.uncompressed_bytes), crate::threads::count().min(12) as u64);
-    !chunks.iter().all(is_quick) && bytes <= threads * (read::tuned("WQ_HOST", 512) << 10)
+    !chunks.iter().all(is_quick) && bytes <= threads * (256 << 10)
 }

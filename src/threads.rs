@@ -1,8 +1,8 @@
 //! The process's private threads.
 
 use std::num::NonZero;
-use std::sync::{Arc, LazyLock};
 use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use parking_lot::Mutex;
 use rayon::prelude::*;
@@ -28,8 +28,8 @@ fn new_pool(name: &'static str, num_threads: usize) -> ThreadPool {
 #[derive(Default)]
 struct Pools {
     process: u32,
-    compute: std::sync::OnceLock<ThreadPool>,
-    upload: Mutex<std::collections::HashMap<u64, &'static ThreadPool>>,
+    compute: OnceLock<ThreadPool>,
+    upload: OnceLock<ThreadPool>,
     /// Of one thread each, since a waiting thread of a larger pool would start another lane's work inside its own.
     idle_lanes: Mutex<Vec<ThreadPool>>,
 }
@@ -54,8 +54,7 @@ fn compute_pool() -> &'static ThreadPool {
 
 /// Twelve threads fill a PCIe 5 bus, and the lanes need some cores too.
 fn upload_pool() -> &'static ThreadPool {
-    let n = crate::read::tuned("WQ_IO", count().min(12) as u64);
-    pools().upload.lock().entry(n).or_insert_with(|| Box::leak(Box::new(new_pool("warpquet-upload", n as usize))))
+    pools().upload.get_or_init(|| new_pool("warpquet-upload", count().min(12)))
 }
 
 pub fn start() {
@@ -79,7 +78,12 @@ pub fn map<T: Send, U: Send>(items: Vec<T>, parallel: bool, work: impl Fn(T) -> 
 ///
 /// A sleeping thread takes a while to wake, so the caller starts on the items itself. If it `is_alone`, it goes on
 /// to the last, and does not sleep. Otherwise it would take cores from the callers before it.
-pub fn map_in_turn<T: Send, U: Send>(items: Vec<T>, turn: impl Sized, is_alone: bool, work: impl Fn(T) -> Result<U> + Sync) -> Result<Vec<U>> {
+pub fn map_in_turn<T: Send, U: Send>(
+    items: Vec<T>,
+    turn: impl Sized,
+    is_alone: bool,
+    work: impl Fn(T) -> Result<U> + Sync,
+) -> Result<Vec<U>> {
     let mut results: Vec<_> = items.iter().map(|_| None).collect();
     let (num_items, tasks) = (items.len(), Mutex::new(items.into_iter().zip(&mut results)));
     let run_one = || {

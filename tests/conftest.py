@@ -1,8 +1,6 @@
-import ctypes
-
 import pytest
-
 import warpquet as wq
+from simulated import is_simulated
 from warpquet import _read
 
 
@@ -12,6 +10,12 @@ def pytest_sessionstart():
         wq.warm_up("cuda", wait=True)
     except wq.DeviceError as error:
         pytest.exit(f"{error}\nThe tests need a GPU, or `tests/simulator/run pytest`.", returncode=1)
+
+
+@pytest.fixture(autouse=True)
+def no_cached_memory():
+    """A cached block may still hold the right answer. The simulator poisons a fresh one."""
+    wq.release_memory(pinned=False)
 
 
 @pytest.fixture(params=["gpu", "cpu"])
@@ -24,18 +28,10 @@ def small_waves(monkeypatch):
     monkeypatch.setattr(_read, "WAVE_BYTES", 20_000)
 
 
-def is_simulated():
-    return any("simulator" in value for _, value in wq._native.describe())
-
-
 @pytest.fixture
 def simulator():
-    """Gives the simulator's count of "launches", "waits", "uploads", or one kernel's launches."""
     if not is_simulated():
         pytest.skip("needs the simulator")
-    count = ctypes.CDLL("libcuda.so").warpquet_sim_count
-    count.restype = ctypes.c_uint64
-    return lambda what: count(what.encode())
 
 
 @pytest.fixture

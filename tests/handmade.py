@@ -73,7 +73,12 @@ def deltas(values, block=128, miniblocks=4, unused_width=0):
 
 def _page(kind, field, details, body, plain_size, checksum=None):
     signed = None if checksum is None else checksum - (checksum >> 31 << 32)
-    return thrift({1: kind, 2: len(body) if plain_size is None else plain_size, 3: len(body), 4: signed, field: details})[1] + body
+    return (
+        thrift({1: kind, 2: len(body) if plain_size is None else plain_size, 3: len(body), 4: signed, field: details})[
+            1
+        ]
+        + body
+    )
 
 
 def page(count, body, encoding=PLAIN, *, levels=RLE, plain_size=None, checksum=False):
@@ -90,10 +95,21 @@ def dictionary_page(count, body):
     return _page(2, 7, {1: count, 2: PLAIN}, body, None)
 
 
-def one_column(pages, count, physical=INT32, repetition=REQUIRED, codec=NONE, *, rows=None, element=None, metadata=None):
+def one_column(
+    pages, count, physical=INT32, repetition=REQUIRED, codec=NONE, *, rows=None, element=None, metadata=None
+):
     """A file whose column "c" has these pages. `element` adds fields to its schema element."""
     chunk, rows = b"".join(pages), Long(count if rows is None else rows)
-    column = {1: physical, 2: [PLAIN], 3: [b"c"], 4: codec, 5: Long(count), 6: Long(len(chunk)), 7: Long(len(chunk)), 9: Long(4)}
+    column = {
+        1: physical,
+        2: [PLAIN],
+        3: [b"c"],
+        4: codec,
+        5: Long(count),
+        6: Long(len(chunk)),
+        7: Long(len(chunk)),
+        9: Long(4),
+    }
     schema = [{4: b"schema", 5: 1}, {1: physical, 3: repetition, 4: b"c"} | (element or {})]
     group = {1: [{2: Long(4), 3: column}], 2: Long(len(chunk)), 3: rows}
     pairs = [{1: key, 2: value} for key, value in metadata.items()] if metadata else None

@@ -5,7 +5,6 @@ import io
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-
 import warpquet as wq
 from warpquet._compare import difference
 
@@ -62,7 +61,9 @@ def random_array(rng, kind, count, null_share=0.0, distinct=None, inner_share=No
         return kind.wrap_array(random_array(rng, kind.storage_type, count, null_share, distinct, 0))
     if pa.types.is_dictionary(kind):
         values = random_array(rng, kind.value_type, count, null_share, 50).dictionary_encode()
-        return pa.DictionaryArray.from_arrays(values.indices.cast(kind.index_type), values.dictionary, ordered=kind.ordered)
+        return pa.DictionaryArray.from_arrays(
+            values.indices.cast(kind.index_type), values.dictionary, ordered=kind.ordered
+        )
     if pa.types.is_struct(kind):
         return pa.Array.from_buffers(kind, count, [validity], children=[child(field, count) for field in kind])
     if pa.types.is_fixed_size_list(kind):
@@ -87,7 +88,7 @@ def _fixed_width_values(rng, kind, count):
         bound, width = 10**kind.precision, kind.byte_width
         numbers = (int.from_bytes(rng.bytes(40), "little") % (2 * bound - 1) - bound + 1 for _ in range(count))
         data = b"".join(number.to_bytes(width, "little", signed=True) for number in numbers)
-    elif pa.types.is_time(kind) or pa.types.is_timestamp(kind) and kind.unit == "s":
+    elif pa.types.is_time(kind) or (pa.types.is_timestamp(kind) and kind.unit == "s"):
         data = rng.integers(0, 86_400, count, dtype=f"i{kind.byte_width}").tobytes()
     elif pa.types.is_date64(kind):
         data = (rng.integers(-(10**6), 10**6, count) * 86_400_000).tobytes()

@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from handmade import compressed_bytes
-
 import warpquet as wq
+from handmade import compressed_bytes
 
 
 def _text(rng, size):

@@ -4,11 +4,10 @@ import zlib
 
 import pyarrow as pa
 import pytest
+import warpquet as wq
 from handmade import GZIP, LZ4, LZ4_RAW, SNAPPY, ZSTD, ints, one_column, page, varint
 from oracle import assert_reads_like_pyarrow, mixed_table, written
 from streams import SHAPES, assert_damage_is_caught_or_harmless, assert_refused, decompressed, sample
-
-import warpquet as wq
 
 CODECS = {"snappy": SNAPPY, "lz4_raw": LZ4_RAW, "gzip": GZIP, "zstd": ZSTD}
 
@@ -65,7 +64,9 @@ def test_gzip_checks_its_crc(engine):
 def test_lz4_with_and_without_hadoop_frames(engine):
     parts = [sample("text", 30_000), sample("counter", 9000)]
     blocks = [compress(part, "lz4_raw") for part in parts]
-    framed = b"".join(struct.pack(">II", len(part), len(block)) + block for part, block in zip(parts, blocks, strict=True))
+    framed = b"".join(
+        struct.pack(">II", len(part), len(block)) + block for part, block in zip(parts, blocks, strict=True)
+    )
     assert decompressed(LZ4, [(framed, 39_000), (blocks[0], 30_000)], engine) == b"".join([*parts, parts[0]])
 
 

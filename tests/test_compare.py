@@ -2,7 +2,6 @@
 
 import pyarrow as pa
 import pytest
-
 from warpquet._compare import difference
 
 MAP = pa.map_(pa.string(), pa.float64())

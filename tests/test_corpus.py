@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from oracle import assert_same
-
 import warpquet as wq
+from oracle import assert_same
 
 CORPUS = Path(os.environ.get("WARPQUET_CORPUS", Path(__file__).parents[2] / "shared/corpus"))
 if not (CORPUS / "index.tsv").exists():

@@ -4,9 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from oracle import assert_reads_like_pyarrow, random_array, written
-
 import warpquet as wq
+from oracle import assert_reads_like_pyarrow, random_array, written
 
 
 def in_row_groups(arrays):
@@ -26,7 +25,9 @@ def test_one_dictionary_in_order_of_first_occurrence(engine):
 
 def test_stored_categories_keep_their_order_and_unused_members(engine):
     codes = pa.DictionaryArray.from_arrays(pa.array([2, 0, None], pa.int8()), ["low", "mid", "high"], ordered=True)
-    assert assert_reads_like_pyarrow(in_row_groups([codes, codes]), engine)["c"].to_arrow() == pa.concat_arrays([codes] * 2)
+    assert assert_reads_like_pyarrow(in_row_groups([codes, codes]), engine)["c"].to_arrow() == pa.concat_arrays(
+        [codes] * 2
+    )
 
 
 @pytest.mark.parametrize(("count", "index"), [(64, pa.int8()), (65, pa.int16())])

@@ -3,6 +3,7 @@ import base64
 import numpy as np
 import pyarrow as pa
 import pytest
+import warpquet as wq
 from handmade import (
     BYTE_ARRAY,
     DELTA,
@@ -21,8 +22,6 @@ from handmade import (
     run,
 )
 from oracle import assert_reads_like_pyarrow, mixed_table, written
-
-import warpquet as wq
 
 FILE = written(mixed_table(300), compression="none")
 ENTRIES = dictionary_page(2, ints(5, 6))
@@ -111,7 +110,9 @@ def test_random_damage_never_crashes(engine, options):
 
 
 @pytest.mark.parametrize(
-    ("file", "cause"), [(FILE[:-4] + b"PARE", "encrypted"), (one_column([page(1, ints(1))], 1, codec=LZO), "LZO")], ids=["encrypted", "LZO"]
+    ("file", "cause"),
+    [(FILE[:-4] + b"PARE", "encrypted"), (one_column([page(1, ints(1))], 1, codec=LZO), "LZO")],
+    ids=["encrypted", "LZO"],
 )
 def test_what_is_not_supported(engine, file, cause):
     with pytest.raises(wq.UnsupportedError, match=cause):

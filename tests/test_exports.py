@@ -6,11 +6,10 @@ import numpy as np
 import polars
 import pyarrow as pa
 import pytest
+import warpquet as wq
 from oracle import assert_same, mixed_table, random_array, written
 from test_nested import NESTED_TYPES
 from test_types import every_type
-
-import warpquet as wq
 
 VECTORS = np.arange(12, dtype=np.float32).reshape(4, 3)
 SOURCE = pa.table(

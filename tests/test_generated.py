@@ -9,11 +9,11 @@ import numpy as np
 import polars
 import pyarrow as pa
 import pyarrow.parquet as pq
+import warpquet as wq
 from hypothesis import HealthCheck, Phase, assume, given, seed, settings
 from hypothesis import strategies as st
 from oracle import TILE, assert_reads_like_pyarrow, random_array, written
 from test_types import FLAT_TYPES
-
 from warpquet import _read
 
 EXAMPLES = int(os.environ.get("WARPQUET_EXAMPLES", "150"))
@@ -31,7 +31,9 @@ COMMON_TYPES = [*map(pa.type_for_alias, ["bool", "i1", "i4", "i8", "u8", "f4", "
 
 def drawn(examples):
     """Shrinking would take minutes on the simulator."""
-    options = settings(max_examples=examples, phases=[Phase.generate], deadline=None, suppress_health_check=list(HealthCheck))
+    options = settings(
+        max_examples=examples, phases=[Phase.generate], deadline=None, suppress_health_check=list(HealthCheck)
+    )
     return lambda test: seed(int(os.environ.get("WARPQUET_SEED", "0")))(options(test))
 
 
@@ -63,6 +65,7 @@ def tables(draw, leaves):
 
 
 def check(file, wave_bytes):
+    wq.release_memory(pinned=False)
     with mock.patch.object(_read, "WAVE_BYTES", wave_bytes):
         for engine in ("gpu", "cpu"):
             assert_reads_like_pyarrow(file, engine)
@@ -108,7 +111,9 @@ def test_files_from_polars(table, wave_bytes, codec):
 
 
 @drawn(EXAMPLES // 4)
-@given(tables(COMMON_TYPES), wave_sizes, st.sampled_from(["snappy", "zstd", "lz4", "gzip"]), st.sampled_from(["v1", "v2"]))
+@given(
+    tables(COMMON_TYPES), wave_sizes, st.sampled_from(["snappy", "zstd", "lz4", "gzip"]), st.sampled_from(["v1", "v2"])
+)
 def test_files_from_duckdb(tmp_path_factory, table, wave_bytes, codec, version):
     path = tmp_path_factory.getbasetemp() / "duckdb.parquet"
     try:

@@ -3,9 +3,8 @@
 import numpy as np
 import pyarrow as pa
 import pytest
-from oracle import written
-
 import warpquet as wq
+from oracle import written
 
 pytestmark = [pytest.mark.large, pytest.mark.usefixtures("real_gpu")]
 COPIES = 130
@@ -43,7 +42,9 @@ def test_elements_and_bytes(torch, kind):
     items = (np.arange(COUNT) % 23 + 97).astype(np.uint8)
     offsets = np.append(np.arange(0, COUNT, 37), COUNT).astype(np.int32)
     lists = pa.ListArray.from_arrays(offsets, items)
-    column = read_copies(lists if kind == "list" else pa.StringArray.from_buffers(len(lists), *map(pa.py_buffer, (offsets, items))))
+    column = read_copies(
+        lists if kind == "list" else pa.StringArray.from_buffers(len(lists), *map(pa.py_buffer, (offsets, items)))
+    )
     assert column.type == (pa.large_list(pa.uint8()) if kind == "list" else pa.large_string())
     assert torch.from_dlpack(column.offsets)[-1] == COPIES * COUNT > 2**31
     assert_repeats(torch, column.offsets, offsets[:-1].astype(np.int64), step=COUNT)

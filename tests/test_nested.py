@@ -1,9 +1,8 @@
 import numpy as np
 import pyarrow as pa
 import pytest
-from oracle import TILE, assert_reads_like_pyarrow, assert_same, random_array, written
-
 import warpquet as wq
+from oracle import TILE, assert_reads_like_pyarrow, assert_same, random_array, written
 from warpquet import _read
 
 
@@ -29,7 +28,9 @@ NESTED_TYPES = [
 
 @pytest.mark.parametrize("rows", [0, 1, TILE - 1, 2 * TILE + 1])
 @pytest.mark.parametrize("null_share", [0, 0.25, 1])
-@pytest.mark.parametrize("options", [{}, {"data_page_version": "2.0", "max_rows_per_page": 90, "row_group_size": 700}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"data_page_version": "2.0", "max_rows_per_page": 90, "row_group_size": 700}], ids=str
+)
 def test_every_nested_type(engine, rows, null_share, options):
     rng = np.random.default_rng(rows)
     table = {str(index): random_array(rng, kind, rows, null_share) for index, kind in enumerate(NESTED_TYPES)}
@@ -64,7 +65,9 @@ def test_selecting_inside_structs(engine, columns):
 def nested(depth):
     kind, value = pa.int8(), 1
     for level in range(depth - 1):
-        kind, value = (pa.struct({"s": kind}), {"s": value}) if level % 3 else (pa.list_(kind), [value, None][: 1 + level % 2])
+        kind, value = (
+            (pa.struct({"s": kind}), {"s": value}) if level % 3 else (pa.list_(kind), [value, None][: 1 + level % 2])
+        )
     return pa.array([value, None], kind)
 
 
@@ -79,7 +82,12 @@ def test_the_deepest_nesting(engine):
 def test_offsets_widen_past_the_limit(engine, monkeypatch, limit):
     monkeypatch.setattr(_read, "NARROW_LIMIT", limit)
     rng = np.random.default_rng(0)
-    kinds = {"s": pa.string(), "l": pa.list_(pa.binary()), "v": pa.list_view(pa.int8()), "r": pa.struct({"s": pa.string()})}
+    kinds = {
+        "s": pa.string(),
+        "l": pa.list_(pa.binary()),
+        "v": pa.list_view(pa.int8()),
+        "r": pa.struct({"s": pa.string()}),
+    }
     columns = {name: random_array(rng, kind, 8000, 0.1) for name, kind in kinds.items()}
     file = written(columns | {"short": [""] * 8000}, max_rows_per_page=200, use_dictionary=False)
     schema = assert_reads_like_pyarrow(file, engine, may_widen=True).schema
@@ -90,7 +98,9 @@ def test_offsets_widen_past_the_limit(engine, monkeypatch, limit):
 @pytest.mark.parametrize(("limit", "kind"), [(6, pa.string()), (5, pa.large_string())])
 def test_offsets_stay_narrow_up_to_the_limit(engine, monkeypatch, limit, kind):
     monkeypatch.setattr(_read, "NARROW_LIMIT", limit)
-    assert_same(wq.read_parquet(written({"s": ["abc", "def"]}), engine=engine), pa.table({"s": pa.array(["abc", "def"], kind)}))
+    assert_same(
+        wq.read_parquet(written({"s": ["abc", "def"]}), engine=engine), pa.table({"s": pa.array(["abc", "def"], kind)})
+    )
 
 
 def test_maps_cannot_widen(engine, monkeypatch):

@@ -6,9 +6,8 @@ import subprocess
 import sys
 
 import pytest
-from oracle import assert_reads_like_pyarrow, mixed_table, written
-
 import warpquet as wq
+from oracle import assert_reads_like_pyarrow, mixed_table, written
 
 FILE = written(mixed_table(6000), max_rows_per_page=300)
 
@@ -20,7 +19,9 @@ def python(tmp_path):
 
     def run(*arguments, status=0, **environment):
         command = [sys.executable, *arguments]
-        done = subprocess.run(command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True, timeout=120)
+        done = subprocess.run(
+            command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True, timeout=120
+        )
         assert done.returncode == status, done.stderr
         return done.stdout + done.stderr * bool(status)
 
@@ -112,6 +113,7 @@ def test_each_allocation_may_fail(monkeypatch):
     gc.collect()
     in_use = wq.memory_info().device_bytes_in_use
     for count in range(1, 1000):
+        wq.release_memory(pinned=False)
         monkeypatch.setenv("WARPQUET_SIM_FAIL_AT", str(count))
         try:
             wq.read_parquet(FILE, engine="gpu", read_dictionary=["name"])
@@ -126,7 +128,13 @@ def test_each_allocation_may_fail(monkeypatch):
 
 def test_the_command_line(python):
     output = python("-m", "warpquet", "f", "--check")
-    for part in ("tags: list<element: int16>", "6,000 rows", "parsing footers", "by the GPU engine", "equals pyarrow's"):
+    for part in (
+        "tags: list<element: int16>",
+        "6,000 rows",
+        "parsing footers",
+        "by the GPU engine",
+        "equals pyarrow's",
+    ):
         assert part in output
     assert "cuda:0" in python("-m", "warpquet", "--doctor")
     assert "the CPU engine reads" in python("-m", "warpquet", "--doctor", CUDA_VISIBLE_DEVICES="")

@@ -7,6 +7,7 @@ from decimal import Decimal
 import numpy as np
 import pyarrow as pa
 import pytest
+import warpquet as wq
 from handmade import (
     BIT_PACKED,
     BYTE_ARRAY,
@@ -32,8 +33,6 @@ from handmade import (
     varint,
 )
 from oracle import assert_reads_like_pyarrow
-
-import warpquet as wq
 
 
 def values(file, engine):

@@ -5,9 +5,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from oracle import assert_reads_like_pyarrow, assert_same, mixed_table, written
-
 import warpquet as wq
+from oracle import assert_reads_like_pyarrow, assert_same, mixed_table, written
 
 TABLE = mixed_table(900)
 FILE = written(TABLE, row_group_size=200)
@@ -51,7 +50,9 @@ def test_files_may_differ_in_metadata(engine):
 def test_columns_come_in_the_order_asked_for(engine, columns):
     table = assert_reads_like_pyarrow(FILE, engine, columns=columns)
     metadata = pq.read_metadata(io.BytesIO(FILE))
-    chunks = [metadata.row_group(group).column(TABLE.column_names.index(name)) for group in range(5) for name in columns]
+    chunks = [
+        metadata.row_group(group).column(TABLE.column_names.index(name)) for group in range(5) for name in columns
+    ]
     assert table.stats.bytes_read == metadata.serialized_size + 8 + sum(chunk.total_compressed_size for chunk in chunks)
 
 

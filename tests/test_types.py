@@ -3,9 +3,8 @@ import datetime
 import numpy as np
 import pyarrow as pa
 import pytest
-from oracle import TILE, assert_reads_like_pyarrow, random_array, written
-
 import warpquet as wq
+from oracle import TILE, assert_reads_like_pyarrow, random_array, written
 
 FLAT_TYPES = [
     *map(pa.type_for_alias, "null bool i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 date32 date64".split()),  # noqa: SIM905

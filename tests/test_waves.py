@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import warpquet as wq
 from oracle import assert_reads_like_pyarrow, mixed_table, random_array, words, written
+from simulated import counts, counts_since
 from test_nested import NESTED_TYPES
 from test_types import every_type
-
-import warpquet as wq
 
 
 @pytest.mark.usefixtures("small_waves")
@@ -48,14 +48,14 @@ def test_a_thousand_string_columns_take_no_more_launches_than_ten():
     assert launches(1000) == launches(10)
 
 
+@pytest.mark.usefixtures("simulator")
 @pytest.mark.parametrize("engine", ["gpu", "auto"])
 @pytest.mark.parametrize(("columns", "waits"), [(["id", "price"], 1), (None, 2)])
-def test_a_small_read_uploads_once_for_each_wait(simulator, engine, columns, waits):
+def test_a_small_read_uploads_once_for_each_wait(engine, columns, waits):
     file = written(mixed_table(10_000), compression="zstd")
-    before = {what: simulator(what) for what in ("launches", "waits", "uploads")}
+    before = counts("launches", "waits", "uploads")
     stats = wq.read_parquet(file, engine=engine, columns=columns).stats
-    counted = {what: simulator(what) - count for what, count in before.items()}
-    assert counted == {"launches": stats.kernel_launches, "waits": waits, "uploads": waits}
+    assert counts_since(before) == {"launches": stats.kernel_launches, "waits": waits, "uploads": waits}
     assert stats.host_waits == waits
     assert (stats.host_decompressed_pages > 0) == (engine == "auto")
 

@@ -5,11 +5,10 @@ import struct
 
 import numpy as np
 import pytest
+import warpquet as wq
 import zstandard
 from handmade import ZSTD
 from streams import SHAPES, assert_damage_is_caught_or_harmless, assert_refused, decompressed, sample
-
-import warpquet as wq
 
 
 def compress(data, level=3, block_bytes=None, **options):

@@ -80,8 +80,8 @@ struct Chain {
       const u32 stride = item_at(at.position).size, left = end - at.position;
       if (stride == 0) break;
       const u64 ahead = (u64)threadIdx.x * stride;
-      const u32 last = min(THREADS - 1, block_first(warp_firsts, ahead + stride >= left ||
-                                                                     item_at(at.position + ahead).size != stride));
+      const u32 last = min(
+          THREADS - 1, block_first(warp_firsts, ahead + stride >= left || item_at(at.position + ahead).size != stride));
       // This thread owns the items that begin in [first, stop), and the chain is followed up to `reach`.
       u32 first, stop, reach;
       if (last == THREADS - 1 || (u64)(last + 1) * stride >= min(left, WINDOW / 2)) {

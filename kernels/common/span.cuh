@@ -13,6 +13,7 @@ using i64 = long long;
 #define uint16_t u16
 #define uint32_t u32
 #define uint64_t u64
+#define uintptr_t u64
 
 #define DEVICE __device__ __forceinline__
 
@@ -87,8 +88,8 @@ struct Words {
 
   DEVICE u64 load64(u32 position) const {
     const u32 at = position + skew, middle = (*this)[at / 4 + 1];
-    return __funnelshift_r((*this)[at / 4], middle, at * 8) |
-           (u64)__funnelshift_r(middle, (*this)[at / 4 + 2], at * 8) << 32;
+    return __funnelshift_r((*this)[at / 4], middle, at * 8) | (u64)__funnelshift_r(middle, (*this)[at / 4 + 2], at * 8)
+                                                                  << 32;
   }
 
   // The position may lie a little before the page.

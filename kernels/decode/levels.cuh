@@ -102,7 +102,9 @@ struct SlotRows {
   }
 };
 
-DEVICE u32 rows_in_tile(const Page& page, u32 tile) { return min(32u, (page.num_levels - tile * TILE_VALUES + 31) / 32); }
+DEVICE u32 rows_in_tile(const Page& page, u32 tile) {
+  return min(32u, (page.num_levels - tile * TILE_VALUES + 31) / 32);
+}
 
 // Packs together the bits of `bits` that `mask` selects. The work grows with the zeros among them.
 DEVICE u32 compress_bits(u32 bits, u32 mask) {

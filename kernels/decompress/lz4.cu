@@ -46,7 +46,8 @@ DEVICE bool decode_long_sequence(Bytes input, Bytes output, u32& read, u32& writ
     for (u32 run = THREADS; run == THREADS; position += run, length += 255 * run) {
       if (length > output.size) return false;
       __syncthreads();
-      run = block_first(shared.warp_firsts, position + threadIdx.x >= input.size || input[position + threadIdx.x] != 255);
+      run =
+          block_first(shared.warp_firsts, position + threadIdx.x >= input.size || input[position + threadIdx.x] != 255);
     }
     if (position >= input.size) return false;
     length += input[position++];
@@ -55,7 +56,8 @@ DEVICE bool decode_long_sequence(Bytes input, Bytes output, u32& read, u32& writ
   const u32 match_start = written + sequence.literal_length;
   if (!sequence.end || (u64)match_start + sequence.match_length > output.size) return false;
   if (sequence.match_length && sequence.offset - 1 >= match_start) return false;
-  copy_together(output.slice(written, sequence.literal_length), input.from(sequence.literal_start), threadIdx.x, THREADS);
+  copy_together(output.slice(written, sequence.literal_length), input.from(sequence.literal_start), threadIdx.x,
+                THREADS);
   read = sequence.end;
   written = match_start + sequence.match_length;
   if (threadIdx.x == 0) shared.set_match(0, match_start, sequence.offset), shared.starts[1] = written;
@@ -109,7 +111,8 @@ DEVICE bool decode_block(Bytes input, Bytes output) {
   while (read < input.size) {
     __syncthreads();
     const bool is_short = read_short_sequence(input, read).end;
-    if (!(is_short ? decode_window(input, output, read, written) : decode_long_sequence(input, output, read, written))) {
+    if (!(is_short ? decode_window(input, output, read, written)
+                   : decode_long_sequence(input, output, read, written))) {
       return false;
     }
   }

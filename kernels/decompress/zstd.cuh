@@ -1,6 +1,6 @@
 // What the stages of zstd (RFC 8878) share. The host has read the headers, and the stages are:
 //
-//   zstd_tables -> zstd_literals -> zstd_walk -> zstd_expand -> zstd_execute
+//   zstd_tables -> zstd_entropy -> zstd_expand -> zstd_execute
 //
 // All but the last work on every block of every page at once.
 #pragma once
@@ -13,6 +13,8 @@ constexpr u32 HUFFMAN_BITS = 11;
 constexpr u32 MATCH_CELLS = 512, OFFSET_CELLS = 1024;  // where those tables start among a block's FSE cells
 
 DEVICE ZstdBlock& block_of(const ZstdJob& job, u32 back = 0) { return job.blocks[job.first_block - back]; }
+
+DEVICE ZstdJob member(const ZstdEntropyJob& job, u32 index) { return {job.blocks, {}, job.members[index], 1}; }
 
 // The 32 bits just below a bit of little-endian words.
 template <class WordArray>
@@ -70,7 +72,9 @@ struct Repeats {
     return offset < SYMBOLIC ? offset : repeat - min(repeat, ~offset & LESS);
   }
 
-  DEVICE Repeats then(Repeats later) const { return {resolve(later.first), resolve(later.second), resolve(later.third)}; }
+  DEVICE Repeats then(Repeats later) const {
+    return {resolve(later.first), resolve(later.second), resolve(later.third)};
+  }
 
   // Applies a sequence's offset value, and returns its offset.
   DEVICE u32 use(u32 value, u32 literal_length) {

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from warpquet import _native
 from warpquet._exports import ArrowExports
+from warpquet._native import Column as NativeColumn
 from warpquet._tensor import Tensor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     import pyarrow
 
 
@@ -18,9 +20,9 @@ class Column(ArrowExports):
     """
 
     __module__ = "warpquet"
-    _native: _native.Column
+    _native: NativeColumn
 
-    def __init__(self, native: _native.Column) -> None:
+    def __init__(self, native: NativeColumn) -> None:
         self._native = native
 
     @property
@@ -57,7 +59,7 @@ class Column(ArrowExports):
         64-bit words, lowest first.
         """
         values = self._native.values
-        return Column(values) if isinstance(values, _native.Column) else Tensor(values)
+        return Column(values) if isinstance(values, NativeColumn) else Tensor(values)
 
     @property
     def offsets(self) -> Tensor:
@@ -100,7 +102,7 @@ class Column(ArrowExports):
         max_version: tuple[int, int] | None = None,
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
-    ) -> object:
+    ) -> Any:
         return self._for_dlpack().__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:

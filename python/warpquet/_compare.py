@@ -54,7 +54,7 @@ def _same_type(actual: pa.DataType, expected: pa.DataType, may_widen: bool) -> b
         return actual.ordered == expected.ordered and _same_type(actual.value_type, expected.value_type, may_widen)
     kind, wanted = (str(one).partition("<")[0] for one in (actual, expected))
     widens = may_widen and kind == WIDER.get(wanted)
-    if expected.num_fields == 0 or pa.types.is_fixed_size_list(expected) and not may_widen:
+    if expected.num_fields == 0 or (pa.types.is_fixed_size_list(expected) and not may_widen):
         if actual != expected and not widens:
             return False
     elif kind != wanted and not widens:

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     import polars
     import pyarrow
 
-    from warpquet import _native
+    from warpquet._native import Stats
+    from warpquet._native import Table as NativeTable
     from warpquet._process import Device
 
 
@@ -29,9 +30,9 @@ class Table(ArrowExports):
     """
 
     __module__ = "warpquet"
-    _native: _native.Table
+    _native: NativeTable
 
-    def __init__(self, native: _native.Table, stats: _native.Stats) -> None:
+    def __init__(self, native: NativeTable, stats: Stats) -> None:
         self._native = native
         self._positions: dict[str, int | None] = {}
         self.stats = stats

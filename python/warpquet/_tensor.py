@@ -50,7 +50,7 @@ class Tensor:
         max_version: tuple[int, int] | None = None,
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
-    ) -> object:
+    ) -> Any:
         return self._native.dlpack(stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:

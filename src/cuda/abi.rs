@@ -35,7 +35,7 @@ pub const ZSTD_BLOCK_BYTES: u32 = 131072;
 pub const ZSTD_HUFFMAN_CELLS: u32 = 2048;
 pub const ZSTD_FSE_CELLS: u32 = 1280;
 /// Blocks whose states one warp walks. Seven fit in static shared memory.
-pub const ZSTD_WALK_LANES: u32 = 7;
+pub const ZSTD_WALK_LANES: usize = 7;
 
 /// The argument of every kernel: jobs of one kind, each cut into tiles.
 #[repr(C)]
@@ -233,7 +233,7 @@ pub struct ZstdBlock {
     pub repeat_offsets: [u32; 3],
 }
 
-/// Some of a wave's zstd blocks: one for the entropy stages, and all of a page for `zstd_execute`.
+/// Some of a wave's zstd blocks: one for its tables or sequences, and all of a page for `zstd_execute`.
 #[repr(C)]
 #[derive(Clone, Copy, NoUninit)]
 pub struct ZstdJob {
@@ -241,6 +241,15 @@ pub struct ZstdJob {
     pub output: Span<u8>,
     pub first_block: u32,
     pub num_blocks: u32,
+}
+
+/// Some blocks whose states are to be walked or, if `num_walked` is 0, one whose literals are to be decoded.
+#[repr(C)]
+#[derive(Clone, Copy, NoUninit)]
+pub struct ZstdEntropyJob {
+    pub blocks: Span<ZstdBlock>,
+    pub members: [u32; ZSTD_WALK_LANES],
+    pub num_walked: u32,
 }
 
 #[repr(C)]

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::driver::{Handle, call, check, sys};
 use super::kernels::Modules;
-use super::pool::Pool;
+use super::pool::{Block, Pool};
 use super::ring::Ring;
 use super::stream::{IdleStream, Stream};
 use crate::error::{Error, Result, bail};
@@ -198,8 +198,12 @@ impl Device {
         ))
     }
 
-    /// Has the pool trimmed once it has been idle for a while.
-    pub(super) fn trim_later(&'static self) {
+    /// The pool is trimmed once it has been idle for a while.
+    pub(super) fn free(&'static self, block: Block, was_exported: bool) {
+        if FORKED.load(Ordering::Relaxed) {
+            return;
+        }
+        self.pool.free(block, was_exported);
         let start = || thread::Builder::new().name("warpquet-trim".into()).spawn(|| self.trim_when_idle());
         self.trimmer.get_or_init(|| start().expect("cannot start a thread").thread().clone()).unpark();
     }

@@ -10,17 +10,15 @@ use super::abi::*;
 use super::driver::{Handle, call, sys};
 use crate::error::{Result, bail};
 
+/// What takes each tile.
 #[derive(Clone, Copy)]
 pub enum Grid {
-    WarpPerTile,
-    BlockPerTile {
+    Warps,
+    Blocks {
         threads: u32,
     },
     /// Blocks as large as their shared memory allows.
-    DecompressorPerTile,
-    LanePerJob {
-        lanes: u32,
-    },
+    Decompressors,
 }
 
 #[derive(Clone, Copy)]
@@ -43,11 +41,11 @@ macro_rules! kernels {
     };
 }
 
-const WARPS: Grid = Grid::WarpPerTile;
-const DECOMPRESSORS: Grid = Grid::DecompressorPerTile;
+const WARPS: Grid = Grid::Warps;
+const DECOMPRESSORS: Grid = Grid::Decompressors;
 
 const fn blocks(threads: u32) -> Grid {
-    Grid::BlockPerTile { threads }
+    Grid::Blocks { threads }
 }
 
 kernels! {
@@ -62,11 +60,8 @@ kernels! {
     lz4 { lz4(DecompressJob): DECOMPRESSORS; }
     gzip { gzip(DecompressJob): DECOMPRESSORS; }
     zstd_tables { zstd_tables(ZstdJob): blocks(64); }
-    zstd_literals { zstd_literals(ZstdJob): blocks(128); }
-    zstd_sequences {
-        zstd_walk(ZstdJob): Grid::LanePerJob { lanes: ZSTD_WALK_LANES };
-        zstd_expand(ZstdJob): blocks(128);
-    }
+    zstd_entropy { zstd_entropy(ZstdEntropyJob): blocks(128); }
+    zstd_expand { zstd_expand(ZstdJob): blocks(128); }
     zstd_execute { zstd_execute(ZstdJob): DECOMPRESSORS; }
     open_pages { open_pages(u32): WARPS; }
     runs {
@@ -181,10 +176,9 @@ impl Modules {
 
     pub fn launch(&self, entry: &Entry, num_tiles: u32) -> Result<Launch> {
         let (blocks, threads, shared_bytes) = match entry.grid {
-            Grid::WarpPerTile => (num_tiles.div_ceil(TILE_THREADS / 32), TILE_THREADS, 0),
-            Grid::BlockPerTile { threads } => (num_tiles, threads, 0),
-            Grid::LanePerJob { lanes } => (num_tiles.div_ceil(lanes), 32, 0),
-            Grid::DecompressorPerTile => {
+            Grid::Warps => (num_tiles.div_ceil(TILE_THREADS / 32), TILE_THREADS, 0),
+            Grid::Blocks { threads } => (num_tiles, threads, 0),
+            Grid::Decompressors => {
                 (num_tiles, self.decompressor_threads, self.decompressor_threads * DECOMPRESS_SHARED_PER_THREAD)
             }
         };

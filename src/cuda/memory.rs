@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use super::abi::PAGE_PADDING;
+use super::pool::Block;
 use super::{Device, Span, Stream};
 use crate::error::Result;
 
@@ -21,18 +22,15 @@ pub struct Meter {
 
 struct Allocation {
     device: &'static Device,
-    span: Span<u8>,
+    block: Block,
     meter: Arc<Meter>,
     was_exported: AtomicBool,
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        self.meter.device_bytes.fetch_sub(self.span.len, Relaxed);
-        if let Ok(_entered) = self.device.enter() {
-            let _ = self.device.pool.free(self.span.address, self.span.len, *self.was_exported.get_mut());
-            self.device.trim_later();
-        }
+        self.meter.device_bytes.fetch_sub(self.block.num_bytes, Relaxed);
+        self.device.free(self.block, *self.was_exported.get_mut());
     }
 }
 
@@ -50,11 +48,11 @@ fn padded(num_bytes: u64) -> u64 {
 
 impl DeviceBuffer {
     pub(super) fn new(device: &'static Device, meter: &Arc<Meter>, num_bytes: u64) -> Result<Self> {
-        let size = padded(num_bytes);
-        let span = Span::new(device.pool.allocate(device, size)?, size);
+        let block = device.pool.allocate(device, padded(num_bytes))?;
+        let size = block.num_bytes;
         meter.peak_device_bytes.fetch_max(meter.device_bytes.fetch_add(size, Relaxed) + size, Relaxed);
-        let allocation = Allocation { device, span, meter: meter.clone(), was_exported: AtomicBool::new(false) };
-        Ok(Self { span: span.slice(0, num_bytes), allocation: Arc::new(allocation) })
+        let allocation = Allocation { device, block, meter: meter.clone(), was_exported: AtomicBool::new(false) };
+        Ok(Self { span: Span::new(block.address, num_bytes), allocation: Arc::new(allocation) })
     }
 
     pub fn slice(&self, first: u64, num_bytes: u64) -> Self {

@@ -1,10 +1,13 @@
 //! A private pool of device memory.
 //!
-//! Blocks are taken and given back on a stream that runs nothing else, so the pool behaves like `malloc`: a block
-//! is ready on every stream at once, and its owner frees it only when its own work is done. A consumer's work
-//! is unknown, so a block that was exported waits behind a fence on the whole context.
+//! It behaves like `malloc`: a block is ready on every stream at once, and its owner frees it only when its own
+//! work is done. A consumer's work is unknown, so a block that was exported waits behind a fence on the context.
+//!
+//! Freed blocks are kept here by size, because a call into the driver's pool can wait a millisecond behind the
+//! lanes' launches.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::collections::BTreeSet;
+use std::mem::take;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -13,13 +16,56 @@ use super::Device;
 use super::driver::{Event, Handle, Wait, call, new_stream, sys};
 use crate::error::{Error, Result, bail};
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Block {
+    pub num_bytes: u64,
+    pub address: u64,
+}
+
+#[derive(Default)]
+struct Blocks {
+    free: BTreeSet<Block>,
+    free_bytes: u64,
+    bytes_in_use: u64,
+    /// Since the free blocks last went back to the driver.
+    most_bytes_in_use: u64,
+    unfenced: Vec<Block>,
+    fenced: Vec<(Event, Vec<Block>)>,
+    last_use: Option<Instant>,
+}
+
+impl Blocks {
+    fn keep(&mut self, block: Block) {
+        self.free_bytes += block.num_bytes;
+        self.free.insert(block);
+    }
+
+    fn keep_those_past_their_fence(&mut self) {
+        let passed: Vec<_> = self.fenced.extract_if(.., |(fence, _)| fence.has_happened()).collect();
+        passed.into_iter().flat_map(|(_, blocks)| blocks).for_each(|block| self.keep(block));
+    }
+
+    fn take_best_fit(&mut self, num_bytes: u64) -> Option<Block> {
+        let larger = self.free.range(Block { num_bytes, address: 0 }..).next();
+        let block = *larger.filter(|block| block.num_bytes <= num_bytes + num_bytes / 8)?;
+        self.free.remove(&block);
+        self.free_bytes -= block.num_bytes;
+        Some(block)
+    }
+
+    fn lend(&mut self, block: Block) -> Block {
+        self.bytes_in_use += block.num_bytes;
+        self.most_bytes_in_use = self.most_bytes_in_use.max(self.bytes_in_use);
+        self.last_use = Some(Instant::now());
+        block
+    }
+}
+
 pub struct Pool {
     raw: Handle<sys::CUmemPoolHandle_st>,
+    /// Runs nothing but allocations and frees.
     stream: Handle<sys::CUstream_st>,
-    in_use: AtomicU64,
-    last_use: Mutex<Instant>,
-    unfenced: Mutex<Vec<u64>>,
-    fenced: Mutex<Vec<(Event, Vec<u64>)>>,
+    blocks: Mutex<Blocks>,
 }
 
 impl Pool {
@@ -35,21 +81,25 @@ impl Pool {
         let raw = Handle::create(|pool| call!(cuMemPoolCreate(pool, &properties)))?;
         let (threshold, mut never) = (sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, u64::MAX);
         call!(cuMemPoolSetAttribute(raw.0, threshold, (&raw mut never).cast()))?;
-        Ok(Self {
-            raw,
-            stream: new_stream()?,
-            in_use: AtomicU64::new(0),
-            last_use: Mutex::new(Instant::now()),
-            unfenced: Mutex::default(),
-            fenced: Mutex::default(),
-        })
+        Ok(Self { raw, stream: new_stream()?, blocks: Mutex::default() })
     }
 
-    pub fn allocate(&self, device: &Device, num_bytes: u64) -> Result<u64> {
+    /// The block may be a little larger than was asked for.
+    pub fn allocate(&self, device: &Device, num_bytes: u64) -> Result<Block> {
+        let mut blocks = self.blocks.lock();
+        blocks.keep_those_past_their_fence();
+        if let Some(block) = blocks.take_best_fit(num_bytes) {
+            return Ok(blocks.lend(block));
+        }
+        // Blocks of sizes that are no longer wanted must not pile up.
+        let is_hoarding = blocks.free_bytes + blocks.bytes_in_use > 2 * blocks.most_bytes_in_use;
+        drop(blocks);
+        if is_hoarding {
+            self.return_free_blocks()?;
+        }
         let mut address = 0;
         let mut attempt =
             || call!(cuMemAllocFromPoolAsync(&mut address, num_bytes as usize, self.raw.0, self.stream.0));
-        self.free_fenced(false)?;
         match attempt().or_else(|_| self.release(device).and_then(|()| attempt())) {
             Err(Error::OutOfMemory(_)) => bail!(
                 OutOfMemory,
@@ -61,25 +111,21 @@ impl Pool {
             other => other?,
         }
         call!(cuStreamSynchronize(self.stream.0))?;
-        self.in_use.fetch_add(num_bytes, Relaxed);
-        *self.last_use.lock() = Instant::now();
-        Ok(address)
+        Ok(self.blocks.lock().lend(Block { num_bytes, address }))
     }
 
-    pub fn free(&self, address: u64, num_bytes: u64, was_exported: bool) -> Result<()> {
-        self.in_use.fetch_sub(num_bytes, Relaxed);
-        *self.last_use.lock() = Instant::now();
-        if was_exported {
-            self.unfenced.lock().push(address);
-            return Ok(());
-        }
-        call!(cuMemFreeAsync(address, self.stream.0))
+    /// This does not call the driver, so it is safe on any thread and at any time.
+    pub fn free(&self, block: Block, was_exported: bool) {
+        let mut blocks = self.blocks.lock();
+        blocks.bytes_in_use -= block.num_bytes;
+        blocks.last_use = Some(Instant::now());
+        if was_exported { blocks.unfenced.push(block) } else { blocks.keep(block) }
     }
 
     /// This would break a graph capture, so it runs only inside a call that the user made.
     pub fn fence_exports(&self, device: &Device) -> Result<()> {
-        let addresses = std::mem::take(&mut *self.unfenced.lock());
-        if addresses.is_empty() {
+        let exported = take(&mut self.blocks.lock().unfenced);
+        if exported.is_empty() {
             return Ok(());
         }
         let fence = Event::new(Wait::Spin)?;
@@ -88,43 +134,61 @@ impl Pool {
         } else {
             call!(cuCtxSynchronize())?;
         }
-        self.fenced.lock().push((fence, addresses));
+        self.blocks.lock().fenced.push((fence, exported));
         Ok(())
     }
 
-    fn free_fenced(&self, wait: bool) -> Result<()> {
-        let passed: Vec<_> = self.fenced.lock().extract_if(.., |(fence, _)| wait || fence.has_happened()).collect();
-        for (fence, addresses) in passed {
-            fence.wait()?;
-            addresses.into_iter().try_for_each(|address| call!(cuMemFreeAsync(address, self.stream.0)))?;
-        }
-        Ok(())
+    fn return_free_blocks(&self) -> Result<()> {
+        let mut blocks = self.blocks.lock();
+        blocks.keep_those_past_their_fence();
+        (blocks.free_bytes, blocks.most_bytes_in_use) = (0, blocks.bytes_in_use);
+        let free = take(&mut blocks.free);
+        drop(blocks);
+        free.into_iter().try_for_each(|block| call!(cuMemFreeAsync(block.address, self.stream.0)))
     }
 
     /// Gives the driver all that is not in use.
     pub fn release(&self, device: &Device) -> Result<()> {
         self.fence_exports(device)?;
-        self.free_fenced(true)?;
-        self.trim(0)
+        let fenced = take(&mut self.blocks.lock().fenced);
+        let waited = fenced.iter().try_for_each(|(fence, _)| fence.wait());
+        self.blocks.lock().fenced.extend(fenced);
+        waited.and_then(|()| self.trim(0))
     }
 
     pub fn trim(&self, cached_bytes: u64) -> Result<()> {
-        self.free_fenced(false)?;
+        self.return_free_blocks()?;
         call!(cuStreamSynchronize(self.stream.0))?;
         call!(cuMemPoolTrimTo(self.raw.0, self.bytes_in_use().saturating_add(cached_bytes) as usize))
     }
 
     pub fn idle_time(&self) -> Duration {
-        self.last_use.lock().elapsed()
+        self.blocks.lock().last_use.map_or(Duration::MAX, |time| time.elapsed())
     }
 
     pub fn bytes_in_use(&self) -> u64 {
-        self.in_use.load(Relaxed)
+        self.blocks.lock().bytes_in_use
     }
 
     pub fn bytes_reserved(&self) -> Result<u64> {
         let (reserved, mut num_bytes) = (sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, 0u64);
         call!(cuMemPoolGetAttribute(self.raw.0, reserved, (&raw mut num_bytes).cast()))?;
         Ok(num_bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_block_is_reused_only_for_nearly_its_size() {
+        let mut blocks = Blocks::default();
+        [(800, 1), (900, 2), (4000, 3)]
+            .into_iter()
+            .for_each(|(num_bytes, address)| blocks.keep(Block { num_bytes, address }));
+        let mut take = |num_bytes| blocks.take_best_fit(num_bytes).map(|block| block.address);
+        assert_eq!([take(700), take(800), take(800), take(800), take(4001)], [None, Some(1), Some(2), None, None]);
+        assert_eq!(blocks.free_bytes, 4000);
     }
 }

@@ -83,8 +83,16 @@ impl Stats {
         format!(
             "Stats(engine={:?}, bytes_read={}, row_groups_read={}, peak_device_bytes={}, milliseconds={:.3}, \
              pages={}, waves={}, host_decompressed_pages={}, kernel_launches={}, host_waits={})",
-            self.engine(), self.bytes_read(), self.row_groups_read(), self.peak_device_bytes(), self.milliseconds(),
-            self.pages(), self.waves(), self.host_decompressed_pages(), self.kernel_launches(), self.host_waits(),
+            self.engine(),
+            self.bytes_read(),
+            self.row_groups_read(),
+            self.peak_device_bytes(),
+            self.milliseconds(),
+            self.pages(),
+            self.waves(),
+            self.host_decompressed_pages(),
+            self.kernel_launches(),
+            self.host_waits(),
         )
     }
 }

@@ -36,8 +36,7 @@ pub struct Plan {
 impl Plan {
     /// Splitting a page halves the throughput and shortens the latency, which only shows when little else runs.
     pub fn new(verifies_checksums: bool, is_late: bool) -> Self {
-        let splits_snappy_from =
-            if is_late { super::tuned("WQ_SPLIT_LATE", 192) } else { super::tuned("WQ_SPLIT", 2048) } << 10;
+        let splits_snappy_from = if is_late { 192 << 10 } else { 2 << 20 };
         Self { verifies_checksums, splits_snappy_from, ..Self::default() }
     }
 

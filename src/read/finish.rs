@@ -49,42 +49,42 @@ pub fn finish(scan: &Scan, outputs: Outputs, stream: &Stream) -> Result<Vec<Arra
     }
 }
 
-    /// The nodes of the leaf's layers.
+/// The nodes of the leaf's layers.
 fn close_leaf(leaf: &Leaf, output: LeafOutput, num_rows: u64, finish: &Mutex<&mut Finish>) -> Result<Vec<Decoded>> {
-    let close = |growing: Growing, len, width| {
-        growing.in_place(len).map(Ok).unwrap_or_else(|| {
+    let close = |mut growing: Growing, len, width| {
+        growing.take_in_place(len).map(Ok).unwrap_or_else(|| {
             let Finish { work, slabs, moves, .. } = &mut **finish.lock();
             let _entered = work.stream.device.enter()?;
             growing.join(len, width, slabs, moves, work)
         })
     };
     let mut decoded = Vec::with_capacity(leaf.layers.len());
-        for (layer, written) in leaf.layers.iter().zip(output.layers) {
-            let len = if leaf.is_only_nulls() { num_rows } else { output.num_slots[layer.depth as usize] };
-            let validity = (written.null_count > 0).then(|| close(written.validity, len, BITS)).transpose()?;
-            let offsets = layer.offset_bytes.map(|width| close(written.offsets, len + 1, width)).transpose()?;
-            let buffers = offsets.into_iter().collect();
-            decoded.push(Decoded { len, null_count: written.null_count, validity, buffers, dictionary: None });
-        }
-        let own = decoded.last_mut().unwrap();
-        if let Some(width) = value_width(leaf.output) {
-            own.buffers = vec![close(output.values, own.len, width)?];
-        }
-        own.buffers.extend(output.view_buffers.into_iter().map(Buffer::Device));
-        let strings = |len: u64, width| -> Result<_> {
-            let offsets = close(output.string_offsets, len + 1, width)?;
-            Ok(vec![offsets, close(output.string_data, output.string_bytes, 1)?])
-        };
-        match leaf.output {
-            Output::Strings { is_large } => own.buffers = strings(own.len, if is_large { 8 } else { 4 })?,
-            Output::Dictionary => {
-                let len = output.num_entries;
-                own.dictionary = Some(Decoded { len, buffers: strings(len, 8)?, ..Decoded::default() }.into());
-            }
-            _ => {}
-        }
-        Ok(decoded)
+    for (layer, written) in leaf.layers.iter().zip(output.layers) {
+        let len = if leaf.is_only_nulls() { num_rows } else { output.num_slots[layer.depth as usize] };
+        let validity = (written.null_count > 0).then(|| close(written.validity, len, BITS)).transpose()?;
+        let offsets = layer.offset_bytes.map(|width| close(written.offsets, len + 1, width)).transpose()?;
+        let buffers = offsets.into_iter().collect();
+        decoded.push(Decoded { len, null_count: written.null_count, validity, buffers, dictionary: None });
     }
+    let own = decoded.last_mut().unwrap();
+    if let Some(width) = value_width(leaf.output) {
+        own.buffers = vec![close(output.values, own.len, width)?];
+    }
+    own.buffers.extend(output.view_buffers.into_iter().map(Buffer::Device));
+    let strings = |len: u64, width| -> Result<_> {
+        let offsets = close(output.string_offsets, len + 1, width)?;
+        Ok(vec![offsets, close(output.string_data, output.string_bytes, 1)?])
+    };
+    match leaf.output {
+        Output::Strings { is_large } => own.buffers = strings(own.len, if is_large { 8 } else { 4 })?,
+        Output::Dictionary => {
+            let len = output.num_entries;
+            own.dictionary = Some(Decoded { len, buffers: strings(len, 8)?, ..Decoded::default() }.into());
+        }
+        _ => {}
+    }
+    Ok(decoded)
+}
 
 impl Finish<'_> {
     fn launch_moves(&mut self) -> Result<()> {

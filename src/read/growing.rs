@@ -24,8 +24,9 @@ pub fn move_items(moves: &mut Jobs<MoveJob>, movement: Movement, from: Span<u8>,
     moves.push_tiled(MoveJob { from, to, first, count, movement, reserved: 0 }, count, TILE_BYTES);
 }
 
-fn exact(buffer: &DeviceBuffer, len: u64, width: u32) -> Buffer {
-    Buffer::Device(buffer.slice(0, if width == BITS { len.div_ceil(8) } else { num_bytes(len, width) }))
+fn exact(mut buffer: DeviceBuffer, len: u64, width: u32) -> Buffer {
+    buffer.span = buffer.span.slice(0, if width == BITS { len.div_ceil(8) } else { num_bytes(len, width) });
+    Buffer::Device(buffer)
 }
 
 struct Segment {
@@ -89,16 +90,24 @@ impl Growing {
     }
 
     /// The buffer of `len` items, if the estimate was good.
-    pub fn in_place(&self, len: u64) -> Option<Buffer> {
+    pub fn take_in_place(&mut self, len: u64) -> Option<Buffer> {
         const TOLERATED_WASTE: u64 = 1 << 20;
-        let [Segment { buffer, width, .. }] = &self.segments[..] else { return None };
-        let size = num_bytes(len, *width);
-        (buffer.span.len <= size + size / 4 + TOLERATED_WASTE).then(|| exact(buffer, len, *width))
+        let [Segment { ref buffer, width, .. }] = self.segments[..] else { return None };
+        let size = num_bytes(len, width);
+        (buffer.span.len <= size + size / 4 + TOLERATED_WASTE)
+            .then(|| exact(self.segments.remove(0).buffer, len, width))
     }
 
     /// The buffer of `len` items, which is complete once `moves` have run. If nothing was reserved, it holds
     /// zeros of the given width.
-    pub fn join(self, len: u64, width: u32, slabs: &mut Slabs, moves: &mut Jobs<MoveJob>, work: &mut Work) -> Result<Buffer> {
+    pub fn join(
+        self,
+        len: u64,
+        width: u32,
+        slabs: &mut Slabs,
+        moves: &mut Jobs<MoveJob>,
+        work: &mut Work,
+    ) -> Result<Buffer> {
         let width = self.segments.last().map_or(width, |last| last.width);
         let joined = slabs.take(work.stream, num_bytes(len, width))?;
         if self.segments.is_empty() {
@@ -122,6 +131,6 @@ impl Growing {
             end = segment.first;
             work.keep(segment.buffer);
         }
-        Ok(exact(&joined, len, width))
+        Ok(exact(joined, len, width))
     }
 }

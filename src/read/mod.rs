@@ -36,29 +36,6 @@ use crate::scan::{Chunk, Counts, Scan};
 use crate::table::Array;
 use crate::threads;
 
-/// For a second attempt on a device that is nearly full.
-const FRUGAL_WAVE_BYTES: u64 = 4 << 20;
-
-pub static TRACE: Mutex<Vec<(usize, &'static str, std::time::Instant)>> = Mutex::new(Vec::new());
-pub fn trace(wave: usize, what: &'static str) {
-    TRACE.lock().push((wave, what, std::time::Instant::now()));
-}
-pub fn dump(start: std::time::Instant) {
-    let mut all = std::mem::take(&mut *TRACE.lock());
-    if tuned("WQ_TRACE", 0) == 1 {
-        all.sort_by_key(|e| e.0);
-        for wave in all.chunk_by(|a, b| a.0 == b.0) {
-            let steps: Vec<_> =
-                wave.iter().map(|e| format!("{} {:.2}", e.1, (e.2 - start).as_secs_f64() * 1e3)).collect();
-            println!("  {}: {}", wave[0].0, steps.join(" "));
-        }
-    }
-}
-
-pub fn tuned(name: &str, default: u64) -> u64 {
-    std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
-}
-
 pub struct Read<'a> {
     pub scan: &'a Scan,
     pub chunks: &'a [Chunk<'a>],
@@ -76,15 +53,18 @@ impl Read<'_> {
         let _entered = self.device.enter()?;
         self.device.reclaim_exports()?;
         let waves = |wave_bytes| Waves::new(self.chunks, self.scan.layout.leaves.len(), wave_bytes);
-        let usual = waves(self.wave_bytes);
-        let lanes = (tuned("WQ_LANES", threads::LANES as u64) as usize).min(usual.expected_count());
-        match self.run_waves(usual, lanes) {
-            Err(Error::OutOfMemory(_)) if lanes > 1 => self.run_waves(waves(Some(FRUGAL_WAVE_BYTES)), 1),
-            result => result,
+        // A device that is nearly full gets further attempts, which need less scratch memory.
+        let mut result = self.run_waves(waves(self.wave_bytes), threads::LANES);
+        for (wave_bytes, lanes) in [(16 << 20, 4), (2 << 20, 1)] {
+            if let Err(Error::OutOfMemory(_)) = result {
+                result = self.run_waves(waves(Some(wave_bytes)), lanes);
+            }
         }
+        result
     }
 
     fn run_waves(&self, waves: Waves, lanes: usize) -> Result<Vec<Array>> {
+        let lanes = lanes.min(waves.expected_count());
         let executor = Executor {
             read: self,
             waves: Mutex::new(waves),
@@ -97,7 +77,6 @@ impl Read<'_> {
         if let Some((_, error)) = executor.progress.into_inner().failure {
             return Err(error);
         }
-        trace(999, "waves");
         self.phases.end("decode");
         let stream = Stream::lease(self.device, self.meter.clone())?;
         self.phases.run("finish", || finish::finish(self.scan, executor.outputs, &stream))
@@ -151,16 +130,13 @@ impl<'a> Executor<'a> {
             let mut waves = self.waves.lock();
             *index = waves.num_made;
             let Some(wave) = waves.next()? else { break };
-            trace(wave.index, "go");
             let mut work = Work::new(&stream);
             let loaded = profile::range("upload", || load::load(self.read, &wave, waves, &mut work))?;
-            trace(wave.index, "loaded");
             if wave.is_last {
                 self.is_all_loaded.store(true, Relaxed);
                 self.read.phases.end("upload");
             }
             let indexed = profile::range("plan", || index::index(self.read, &wave, loaded, &mut work))?;
-            trace(wave.index, "planned");
             self.read.counts.waves.fetch_add(1, Relaxed);
             self.read.counts.pages.fetch_add(indexed.pages.len() as u64, Relaxed);
             profile::range("decode", || self.place_and_write(&wave, &indexed, &mut slabs, &mut work))?;
@@ -178,7 +154,6 @@ impl<'a> Executor<'a> {
         if self.progress.lock().holds_up(wave) {
             work.submit()?;
         }
-        trace(wave.index, "sized");
         let mut progress = self.progress.lock();
         self.progressed.wait_while(&mut progress, |progress| progress.holds_up(wave));
         if progress.failure.is_some() {
@@ -190,11 +165,8 @@ impl<'a> Executor<'a> {
         self.progress.lock().placed.insert(wave.index);
         self.progressed.notify_all();
 
-        trace(wave.index, "placed");
         let null_counts = write::write(indexed, sizes.as_ref(), places, work)?;
-        trace(wave.index, "planned");
         let results = faults::checked(work.run(self.wait())?, indexed)?;
-        trace(wave.index, "done");
         for write::NullCount { leaf, layer, word } in null_counts {
             self.outputs.leaves[leaf].lock().layers[layer].null_count += results.get(word);
         }

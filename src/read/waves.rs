@@ -8,6 +8,7 @@ use crate::cuda::SLOT_BYTES;
 use crate::error::Result;
 use crate::scan::{Chunk, Encoding, PageHeader, PageKind, Walker};
 use crate::source::Window;
+use crate::threads::LANES;
 
 /// A whole chunk, or some of its pages.
 pub struct Part<'a> {
@@ -45,11 +46,16 @@ impl Wave<'_> {
 /// A measure of both time and scratch memory, in bytes of upload.
 fn weight(chunk: &Chunk, stored_bytes: u64, plain_bytes: u64, num_levels: u64) -> u64 {
     // The sequences of zstd often take more scratch memory than their output.
-    let scratch_bytes = if chunk.codec == CompressionCodec::ZSTD { *ZW * plain_bytes } else { plain_bytes };
+    let scratch_bytes = if chunk.codec == CompressionCodec::ZSTD { 2 * plain_bytes } else { plain_bytes };
     stored_bytes + scratch_bytes / 4 + num_levels / 2 + 256
 }
 
-static ZW: std::sync::LazyLock<u64> = std::sync::LazyLock::new(|| super::tuned("WQ_ZW", 2));
+/// A wave for each lane, unless that is too little to be worth its launches. A wave's scratch memory is three or
+/// four times its weight, and that of all lanes should stay below the size of the result, plus 512 MiB.
+fn usual_wave_weight(total: u64) -> u64 {
+    let affordable = (14 << 20) + total / 32;
+    total.div_ceil(LANES as u64).min(affordable).clamp(8 << 20, 40 << 20)
+}
 
 fn chunk_weight(chunk: &Chunk) -> u64 {
     weight(chunk, chunk.num_bytes(), chunk.uncompressed_bytes, chunk.num_levels)
@@ -76,11 +82,9 @@ pub struct Waves<'a> {
 impl<'a> Waves<'a> {
     pub fn new(chunks: &'a [Chunk<'a>], num_leaves: usize, wave_weight: Option<u64>) -> Self {
         let weight_left = chunks.iter().map(chunk_weight).fold(0, u64::saturating_add);
-        let (least, most) = (super::tuned("WQ_LEAST", 8) << 20, super::tuned("WQ_MOST", 40) << 20);
-        let wave_weight = wave_weight.unwrap_or((weight_left / super::tuned("WQ_PARTS", 8)).clamp(least, most));
-        let piece_bytes = (chunks.iter().map(Chunk::num_bytes).sum::<u64>() / super::tuned("WQ_PIECES", 12))
-            .clamp(256 << 10, SLOT_BYTES as u64)
-            & !4095;
+        let wave_weight = wave_weight.unwrap_or(usual_wave_weight(weight_left));
+        let stored_bytes: u64 = chunks.iter().map(Chunk::num_bytes).sum();
+        let piece_bytes = (stored_bytes / 12).clamp(256 << 10, SLOT_BYTES as u64) & !4095;
         Self {
             piece_bytes,
             chunks,
@@ -120,7 +124,7 @@ impl<'a> Waves<'a> {
         let earlier = parts.iter().filter_map(|part| self.last_waves[part.chunk.leaf_index].replace(index));
         let mut after: Vec<_> = earlier.filter(|&wave| wave != index).collect();
         after.dedup();
-        let is_late = self.weight_left < super::tuned("WQ_LATE", 2) * self.wave_weight;
+        let is_late = self.weight_left < 2 * self.wave_weight;
         Ok(Some(Wave { index, parts, after, piece_bytes: self.piece_bytes, is_last: self.chunks.is_empty(), is_late }))
     }
 
@@ -128,8 +132,9 @@ impl<'a> Waves<'a> {
     fn cut_part(&mut self, chunk: &'a Chunk<'a>, room: u64) -> Result<(Part<'a>, u64)> {
         let start = || Cut { walker: Walker::new(chunk), window: Window::new(chunk.source), dictionary: None };
         let mut cut = self.cut.take().unwrap_or_else(start);
-        let page_weight =
-            |page: &PageHeader| weight(chunk, page.stored_bytes.into(), page.plain_bytes.into(), page.num_levels.into());
+        let page_weight = |page: &PageHeader| {
+            weight(chunk, page.stored_bytes.into(), page.plain_bytes.into(), page.num_levels.into())
+        };
         let earlier_dictionary = cut.dictionary;
         let (mut pages, mut taken) = (Vec::new(), 0);
         while let Some(page) = cut.walker.next(chunk, &mut cut.window)? {

@@ -204,23 +204,31 @@ impl Plan {
         }
         let blocks = work.put(&self.blocks)?;
         // The longest jobs start first, and a warp's lanes get chains of like length.
-        let by_size = |size: fn(&ZstdHeader) -> Option<u32>| -> Jobs<ZstdJob> {
+        let by_size = |size: fn(&ZstdHeader) -> Option<u32>| -> Vec<u32> {
             let sized =
                 self.blocks.iter().zip(0..).filter_map(|(block, index)| Some((Reverse(size(&block.header)?), index)));
             let mut sized: Vec<_> = sized.collect();
             sized.sort_unstable();
-            let job = |(_, first_block)| ZstdJob { blocks, output: Span::EMPTY, first_block, num_blocks: 1 };
-            sized.into_iter().map(job).collect()
+            sized.into_iter().map(|(_, index)| index).collect()
         };
         let with_tables = by_size(|block| (block.literal_kind == HUFFMAN || block.num_sequences > 0).then_some(0));
-        work.launch(kernels::zstd_tables, with_tables)?;
-        work.launch(
-            kernels::zstd_literals,
-            by_size(|block| (block.literal_kind != RAW).then_some(block.num_literals)),
-        )?;
-        let with_sequences = work.stage(by_size(|block| (block.num_sequences > 0).then_some(block.num_sequences)))?;
-        work.launch_staged(kernels::zstd_walk, with_sequences);
-        work.launch_staged(kernels::zstd_expand, with_sequences);
+        let with_literals = by_size(|block| (block.literal_kind != RAW).then_some(block.num_literals));
+        let with_sequences = by_size(|block| (block.num_sequences > 0).then_some(block.num_sequences));
+        let entropy_job = |members: &[u32], num_walked: usize| {
+            let members = std::array::from_fn(|index| members[index % members.len()]);
+            ZstdEntropyJob { blocks, members, num_walked: num_walked as u32 }
+        };
+        let walks = with_sequences.chunks(ZSTD_WALK_LANES).map(|members| entropy_job(members, members.len()));
+        let entropy = walks.chain(with_literals.chunks(1).map(|only| entropy_job(only, 0))).collect();
+        let each = |indices: Vec<u32>| -> Jobs<_> {
+            indices
+                .into_iter()
+                .map(|first_block| ZstdJob { blocks, output: Span::EMPTY, first_block, num_blocks: 1 })
+                .collect()
+        };
+        work.launch(kernels::zstd_tables, each(with_tables))?;
+        work.launch(kernels::zstd_entropy, entropy)?;
+        work.launch(kernels::zstd_expand, each(with_sequences))?;
         self.pages.sort_by_key(|page| Reverse(page.output.len));
         work.launch(kernels::zstd_execute, self.pages.into_iter().map(|page| ZstdJob { blocks, ..page }).collect())
     }

@@ -20,7 +20,15 @@
 
 namespace {
 
-enum Status { SUCCESS = 0, INVALID_VALUE = 1, NO_MEMORY = 2, NO_DEVICE = 100, NO_CONTEXT = 201, NOT_FOUND = 500, NOT_READY = 600 };
+enum Status {
+  SUCCESS = 0,
+  INVALID_VALUE = 1,
+  NO_MEMORY = 2,
+  NO_DEVICE = 100,
+  NO_CONTEXT = 201,
+  NOT_FOUND = 500,
+  NOT_READY = 600
+};
 
 struct Stream {
   std::deque<std::function<void()>> queue;
@@ -99,7 +107,7 @@ Status give(T* out, U value) {
 
 }  // namespace
 
-#define IN_CONTEXT                          \
+#define IN_CONTEXT                           \
   if (context_depth == 0) return NO_CONTEXT; \
   const std::lock_guard lock(driver.mutex)
 

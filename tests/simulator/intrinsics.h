@@ -107,7 +107,7 @@ T replace(T* address, std::common_type_t<T> value) {
     return replace(address, result);             \
   }
 ATOMIC(atomicAdd, *address + by)
-ATOMIC(atomicAnd, by & *address)
+ATOMIC(atomicAnd, by&* address)
 ATOMIC(atomicOr, *address | by)
 ATOMIC(atomicXor, *address ^ by)
 ATOMIC(atomicMin, min(*address, by))

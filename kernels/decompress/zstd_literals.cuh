@@ -1,8 +1,9 @@
 // Decodes the literals of zstd blocks.
 //
-// Grid: a block for each zstd block, and a warp for each Huffman stream. Each lane guesses that a code starts at
+// A block takes one zstd block, and a warp each of its Huffman streams. Each lane guesses that a code starts at
 // its slice and counts symbols. Wrong guesses are repaired, since a prefix code soon falls into step (the idea of
 // Klein and Wiseman 2003, and of Weissenberger and Schmidt 2018 for GPUs).
+#pragma once
 #include "decompress/zstd.cuh"
 
 constexpr i32 SLICE_WORDS = 65;  // odd, against bank conflicts
@@ -85,24 +86,27 @@ DEVICE bool decode_stream(BackwardBits stream, Bytes output, const u16* table, u
   return output.size == 0 && stream.top == stream.floor;
 }
 
-KERNEL(128) zstd_literals(const Batch<ZstdJob> batch) {
-  __shared__ uint4 table[ZSTD_HUFFMAN_CELLS / 8];
-  __shared__ u32 staged[4][32 * SLICE_WORDS + 3];
-  const ZstdJob* job = block_job(batch);
-  if (!job) return;
-  const ZstdBlock& block = block_of(*job);
+struct LiteralMemory {
+  uint4 table[ZSTD_HUFFMAN_CELLS / 8];
+  u32 staged[4][32 * SLICE_WORDS + 3];
+};
+
+// Returns false, in some threads, if the literals are damaged.
+DEVICE bool decode_literals(const ZstdJob& job, LiteralMemory& memory) {
+  uint4* const table = memory.table;
+  const ZstdBlock& block = block_of(job);
   const ZstdHeader header = block.header;
   if (header.literal_kind == RLE_LITERALS) {
     const u32 word = block.input[header.literal_start] * 0x01010101u;
     const Span<uint4> vectors = block.literals.as<uint4>();
     for (u32 i = threadIdx.x; i * 16 < header.num_literals; i += 128) vectors[i] = make_uint4(word, word, word, word);
-    return;
+    return true;
   }
-  const ZstdBlock& described = block_of(*job, header.huffman_distance);
+  const ZstdBlock& described = block_of(job, header.huffman_distance);
   for (u32 i = threadIdx.x; i < ZSTD_HUFFMAN_CELLS / 8; i += 128) table[i] = described.huffman.as<uint4>()[i];
   __syncthreads();
   const u32 index = warp_id();
-  if (index >= header.literal_streams) return;
+  if (index >= header.literal_streams) return true;
 
   u32 from = header.literal_kind == HUFFMAN_LITERALS ? block.huffman_start : header.literal_start;
   u32 to = header.literal_end;
@@ -113,10 +117,9 @@ KERNEL(128) zstd_literals(const Batch<ZstdJob> batch) {
     from += 6;
     for (u32 i = 0; i < index; i++) from += (u16)(sizes >> 16 * i);
     if (index < 3) to = from + (u16)(sizes >> 16 * index);
-    if (to > header.literal_end || header.num_literals < 3 * quarter) return fail(batch, block.page, Fault::Compression);
+    if (to > header.literal_end || header.num_literals < 3 * quarter) return false;
     output = index < 3 ? output.slice(index * quarter, quarter) : output.from(3 * quarter);
   }
-  if (!decode_stream({block.input, from, to}, output, (const u16*)table, staged[index], described.huffman_step)) {
-    fail(batch, block.page, Fault::Compression);
-  }
+  return decode_stream({block.input, from, to}, output, (const u16*)table, memory.staged[index],
+                       described.huffman_step);
 }
