@@ -22,7 +22,7 @@ def measure(path: Path) -> Row:
     row: Row = {"file kB": round(path.stat().st_size / 1e3)}
     for engine in ("auto", "gpu", "cpu"):
         read = partial(warpquet.read_parquet, path, engine=engine, device="cuda")
-        check(read(), path)
+        check(path, read())
         row[engine] = median(read, 41 if milliseconds(read) < 10 else 3)
     row["auto / best"] = row["auto"] / min(row["gpu"], row["cpu"])
     return row | {"host pages": warpquet.read_parquet(path).stats.host_decompressed_pages}

@@ -59,7 +59,8 @@ def measure(path: Path, target: Row, arguments: argparse.Namespace) -> Row:
     on_gpu = table.device != "cpu"
     if table.stats.engine != {"auto": "gpu" if on_gpu else "cpu"}.get(arguments.engine, arguments.engine):
         sys.exit(f"{path}: the {table.stats.engine} engine has decoded it")
-    check(table, path)
+    on_host = partial(warpquet.read_parquet, path, device="cpu")
+    check(path, table, *([on_host()] if arguments.host else []))
     row: Row = {"result MB": round(table.nbytes / 1e6), "peak MB": round(table.stats.peak_device_bytes / 1e6)}
     row["host pages"] = table.stats.host_decompressed_pages
     del table
@@ -74,8 +75,6 @@ def measure(path: Path, target: Row, arguments: argparse.Namespace) -> Row:
         kept: list[object] = []
         row["to_arrow"] = timed(lambda: kept.append(read().to_arrow()), arguments.peer_runs)
         kept.clear()
-        on_host = partial(warpquet.read_parquet, path, device="cpu")
-        check(on_host(), path)
         row["CPU engine"] = timed(on_host, arguments.peer_runs)
     for name in filter(importlib.util.find_spec, arguments.peers):
         row[name] = timed(partial(PEERS[name], path), arguments.peer_runs)

@@ -92,7 +92,7 @@ def make(folder: Path, case: str) -> None:
 
 
 def compare_times(base: Path, path: Path) -> Row:
-    check(warpquet.read_parquet(path), path)
+    check(path, warpquet.read_parquet(path))
     before, after = (median(partial(warpquet.read_parquet, one), 7) for one in (base, path))
     sizes = [warpquet.read_parquet(one).stats.bytes_read for one in (base, path)]
     return {"workload": before, "case": after, "x time": after / before, "x bytes": sizes[1] / sizes[0]}
@@ -113,7 +113,7 @@ def read_on_a_full_device(path: Path) -> Row:
     assert driver.cuMemAlloc_v2(ctypes.byref(ballast), ctypes.c_size_t(free.value - room)) == 0
     table = warpquet.read_parquet(path)
     assert driver.cuMemFree_v2(ballast) == 0
-    check(table, path)
+    check(path, table)
     return {"free MB": room // 10**6, "time": table.stats.milliseconds}
 
 

@@ -21,9 +21,11 @@ def generate(folder: Path, only: str, scale: float = 1.0) -> None:
     subprocess.run([sys.executable, HERE / "workloads.py", folder, f"--only={only}", f"--scale={scale}"], check=True)
 
 
-def check(table: warpquet.Table, path: Path) -> None:
-    if found := difference(table.to_arrow(), pq.read_table(path), may_widen=True):
-        sys.exit(f"{path}: {found}")
+def check(path: Path, *tables: warpquet.Table) -> None:
+    expected = pq.read_table(path)
+    for table in tables:
+        if found := difference(table.to_arrow(), expected, may_widen=True):
+            sys.exit(f"{path}, by the {table.stats.engine} engine: {found}")
 
 
 def milliseconds(action: Callable[[], object]) -> float:

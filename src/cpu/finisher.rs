@@ -18,34 +18,27 @@ fn lists(offsets: &Buffer, num_lists: u64) -> impl Iterator<Item = (u64, u64)> {
 }
 
 impl Finisher for OnHost {
-    fn zeros(&mut self, num_bytes: u64) -> Result<Buffer> {
+    fn zeros(&self, num_bytes: u64) -> Result<Buffer> {
         let mut zeros = HostMemory::new(num_bytes)?;
         zeros.bytes().fill(0);
         Ok(zeros.finish())
     }
 
-    fn sizes(&mut self, offsets: &Buffer, num_lists: u64) -> Result<Buffer> {
+    fn sizes(&self, offsets: &Buffer, num_lists: u64) -> Result<Buffer> {
         let width = offsets.len() / (num_lists + 1);
         let mut sizes = HostMemory::new(num_lists * width)?;
         store(sizes.bytes(), width as u32, lists(offsets, num_lists).map(|(_, len)| len));
         Ok(sizes.finish())
     }
 
-    fn check_sizes(&mut self, offsets: &Buffer, num_lists: u64, size: u64, name: &str) -> Result<()> {
+    fn check_sizes(&self, offsets: &Buffer, num_lists: u64, size: u64, name: &str) -> Result<()> {
         lists(offsets, num_lists)
             .all(|(_, len)| len == 0 || len == size)
             .then_some(())
             .ok_or_else(|| wrong_list_size(name))
     }
 
-    fn spread(
-        &mut self,
-        rows: &Array,
-        size: u64,
-        items: &Buffer,
-        item_bytes: u32,
-        holds_offsets: bool,
-    ) -> Result<Buffer> {
+    fn spread(&self, rows: &Array, size: u64, items: &Buffer, item_bytes: u32, holds_offsets: bool) -> Result<Buffer> {
         let (count, width, from) = (rows.len * size + u64::from(holds_offsets), item_bytes as usize, items.host());
         let mut memory =
             HostMemory::new(if width == 0 { count.div_ceil(8) } else { count.saturating_mul(width as u64) })?;

@@ -26,6 +26,6 @@ pub fn read(scan: &Scan, chunks: &[Chunk], counts: &Counts, phases: &Phases) -> 
     }
     phases.run("finish", || {
         let joined = threads::map(by_leaf, parallel, |(leaf, chunks)| join::join(scan, leaf, &chunks, parallel))?;
-        table::assemble(scan, joined.into_iter().flatten().collect(), &mut finisher::OnHost)
+        table::assemble(scan, joined, &finisher::OnHost)
     })
 }

@@ -101,8 +101,12 @@ impl Drop for Entered {
 impl Device {
     /// The GPU of the calling thread's current context, or else the first.
     pub fn current_ordinal() -> i32 {
-        let mut ordinal = 0;
+        let (mut ordinal, mut context) = (0, std::ptr::null_mut());
         if *HAS_DRIVER && !FORKED.load(Ordering::Relaxed) {
+            // This fails if nobody has started the driver, and then there is no context either.
+            unsafe { sys::cuCtxGetCurrent(&mut context) };
+        }
+        if !context.is_null() {
             unsafe { sys::cuCtxGetDevice(&mut ordinal) };
         }
         ordinal
@@ -171,15 +175,17 @@ impl Device {
 
     pub fn release_memory(&self, pinned: bool) -> Result<()> {
         let _entered = self.enter()?;
-        self.pool.release(self)?;
-        if pinned { self.ring.release() } else { Ok(()) }
+        if pinned {
+            self.ring.shrink(0);
+        }
+        self.pool.release(self)
     }
 
-    /// Device bytes in use, and device bytes cached.
-    pub fn memory_info(&self) -> Result<(u64, u64)> {
+    /// Device bytes in use, device bytes cached, and pinned bytes.
+    pub fn memory_info(&self) -> Result<[u64; 3]> {
         let _entered = self.enter()?;
         let in_use = self.pool.bytes_in_use();
-        Ok((in_use, self.pool.bytes_reserved()?.saturating_sub(in_use)))
+        Ok([in_use, self.pool.bytes_reserved()?.saturating_sub(in_use), self.ring.num_bytes()])
     }
 
     pub fn describe(&self) -> Result<String> {
@@ -216,6 +222,7 @@ impl Device {
                 thread::sleep(rest);
             }
             if let Ok(_entered) = self.enter() {
+                self.ring.shrink(Ring::full_size());
                 let _ = self.pool.trim(setting.unwrap_or(DEFAULT_CACHE_BYTES));
             }
         }

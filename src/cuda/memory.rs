@@ -121,6 +121,12 @@ impl Arena {
     }
 
     pub fn take(&mut self, stream: &Stream, num_bytes: u64) -> Result<Span<u8>> {
+        self.peek(stream, num_bytes)?;
+        Ok(self.rest.take(num_bytes.next_multiple_of(16)).slice(0, num_bytes))
+    }
+
+    /// The bytes that would be taken next.
+    pub fn peek(&mut self, stream: &Stream, num_bytes: u64) -> Result<Span<u8>> {
         const PADDING: u64 = PAGE_PADDING as u64;
         const LEAST_BLOCK: u64 = 256 << 10;
         let size = num_bytes.next_multiple_of(16);
@@ -131,6 +137,6 @@ impl Arena {
             self.block_bytes = block_bytes.max(self.blocks.iter().map(|block| block.span.len).sum()) / 4;
             self.blocks.push(block);
         }
-        Ok(self.rest.take(size).slice(0, num_bytes))
+        Ok(self.rest.slice(0, num_bytes))
     }
 }

@@ -13,7 +13,7 @@ mod work;
 
 pub use device::{Device, Presence};
 pub use memory::{DeviceBuffer, Meter, Slabs};
-pub use ring::{SLOT_BYTES, pinned_bytes};
+pub use ring::SLOT_BYTES;
 pub use span::Span;
 pub use stream::{Stream, Wait};
 pub use work::{Jobs, Results, Work};

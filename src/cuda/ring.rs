@@ -1,7 +1,6 @@
 //! The ring of pinned slots through which all bytes reach and leave a device.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
@@ -10,62 +9,49 @@ use super::driver::{Event, Handle, Wait, call, sys};
 use crate::error::{Result, bail};
 use crate::threads;
 
-/// Smaller copies do not fill the bus: on an H100, 512 KiB slots reach 60% of the rate.
-pub const SLOT_BYTES: usize = 1 << 20;
-const HUGE_PAGE: usize = 2 << 20;
+/// One huge page. Smaller copies do not fill the bus: on an H100, 512 KiB ones reach 55% of the rate.
+pub const SLOT_BYTES: usize = 2 << 20;
 
-static PINNED_BYTES: AtomicUsize = AtomicUsize::new(0);
-
-/// One huge page. Registering it takes half the time of `cuMemHostAlloc`, and little of that under a lock.
-struct PinnedPage {
+/// Registering a huge page takes half the time of `cuMemHostAlloc`, and little of that under the driver's lock.
+struct Pinned {
     mapping: Handle<libc::c_void>,
     start: Handle<u8>,
-}
-
-impl PinnedPage {
-    fn new() -> Result<Self> {
-        let (protection, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        let mapping = unsafe { libc::mmap(std::ptr::null_mut(), 2 * HUGE_PAGE, protection, flags, -1, 0) };
-        if mapping == libc::MAP_FAILED {
-            bail!(OutOfMemory, "the host has no room for {HUGE_PAGE} bytes of staging memory");
-        }
-        let start = mapping.map_addr(|address| address.next_multiple_of(HUGE_PAGE));
-        let page = Self { mapping: Handle(mapping), start: Handle(start.cast()) };
-        PINNED_BYTES.fetch_add(HUGE_PAGE, Relaxed);
-        // SAFETY: the range lies in the mapping. Faulting it in here keeps that time outside the driver's lock.
-        unsafe {
-            libc::madvise(start, HUGE_PAGE, libc::MADV_HUGEPAGE);
-            libc::madvise(start, HUGE_PAGE, libc::MADV_DONTFORK);
-            page.start.0.write_volatile(0);
-        }
-        call!(cuMemHostRegister_v2(start, HUGE_PAGE, 0))?;
-        Ok(page)
-    }
-}
-
-impl Drop for PinnedPage {
-    fn drop(&mut self) {
-        let _ = call!(cuMemHostUnregister(self.start.0.cast()));
-        unsafe { libc::munmap(self.mapping.0, 2 * HUGE_PAGE) };
-        PINNED_BYTES.fetch_sub(HUGE_PAGE, Relaxed);
-    }
-}
-
-/// Of all devices.
-pub fn pinned_bytes() -> u64 {
-    PINNED_BYTES.load(Relaxed) as u64
-}
-
-struct Pinned {
-    page: Arc<PinnedPage>,
-    offset: usize,
     copied: Event,
     is_in_flight: bool,
 }
 
+impl Pinned {
+    fn new() -> Result<Self> {
+        let copied = Event::new(Wait::Spin)?;
+        let (protection, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let mapping = unsafe { libc::mmap(std::ptr::null_mut(), 2 * SLOT_BYTES, protection, flags, -1, 0) };
+        if mapping == libc::MAP_FAILED {
+            bail!(OutOfMemory, "the host has no room for {SLOT_BYTES} bytes of staging memory");
+        }
+        let start = mapping.map_addr(|address| address.next_multiple_of(SLOT_BYTES));
+        let pinned = Self { mapping: Handle(mapping), start: Handle(start.cast()), copied, is_in_flight: false };
+        // SAFETY: the range lies in the mapping.
+        unsafe {
+            libc::madvise(start, SLOT_BYTES, libc::MADV_HUGEPAGE);
+            libc::madvise(start, SLOT_BYTES, libc::MADV_DONTFORK);
+            pinned.start.0.write_volatile(0);
+        }
+        call!(cuMemHostRegister_v2(start, SLOT_BYTES, 0))?;
+        Ok(pinned)
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        let _ = self.copied.wait();
+        let _ = call!(cuMemHostUnregister(self.start.0.cast()));
+        unsafe { libc::munmap(self.mapping.0, 2 * SLOT_BYTES) };
+    }
+}
+
 #[derive(Default)]
 pub struct Ring {
-    /// In the order of their last use.
+    /// The free slots, and then those in flight in the order of their copies.
     returned: Mutex<VecDeque<Pinned>>,
     num_slots: AtomicUsize,
 }
@@ -76,28 +62,19 @@ pub struct Slot<'a> {
 }
 
 impl Ring {
-    const SLOTS_IN_PAGE: usize = HUGE_PAGE / SLOT_BYTES;
-
-    /// Each reading thread fills one slot while two others are copied.
-    fn is_full(num_slots: usize) -> bool {
-        num_slots >= (3 * threads::count()).clamp(8, 48)
+    /// Each reading thread fills one slot while another is copied, and each lane needs one now and then.
+    pub fn full_size() -> usize {
+        (2 * threads::count() + threads::LANES).min(32)
     }
 
     /// Returns false if the ring is full, unless it `must` grow.
     fn grow(&self, must: bool) -> Result<bool> {
-        let more = |count| (must || !Self::is_full(count)).then_some(count + Self::SLOTS_IN_PAGE);
+        let more = |count| (must || count < Self::full_size()).then_some(count + 1);
         if self.num_slots.fetch_update(Relaxed, Relaxed, more).is_err() {
             return Ok(false);
         }
-        let slots = PinnedPage::new().map(Arc::new).and_then(|page| {
-            let slot = |offset| {
-                Ok(Pinned { page: page.clone(), offset, copied: Event::new(Wait::Spin)?, is_in_flight: false })
-            };
-            (0..HUGE_PAGE).step_by(SLOT_BYTES).map(slot).collect::<Result<Vec<_>>>()
-        });
-        let slots = slots.inspect_err(|_| _ = self.num_slots.fetch_sub(Self::SLOTS_IN_PAGE, Relaxed))?;
-        let mut returned = self.returned.lock();
-        slots.into_iter().for_each(|slot| returned.push_front(slot));
+        let slot = Pinned::new().inspect_err(|_| _ = self.num_slots.fetch_sub(1, Relaxed))?;
+        self.returned.lock().push_front(slot);
         Ok(true)
     }
 
@@ -109,7 +86,7 @@ impl Ring {
                 continue;
             };
             if oldest.is_in_flight && !oldest.copied.has_happened() {
-                if !Self::is_full(self.num_slots.load(Relaxed)) {
+                if self.num_slots.load(Relaxed) < Self::full_size() {
                     self.returned.lock().push_front(oldest);
                     self.grow(false)?;
                     continue;
@@ -126,19 +103,23 @@ impl Ring {
         Ok(())
     }
 
-    /// Frees the slots that no thread holds.
-    pub fn release(&self) -> Result<()> {
-        let returned = std::mem::take(&mut *self.returned.lock());
-        self.num_slots.fetch_sub(returned.len(), Relaxed);
-        returned.iter().try_for_each(|slot| slot.copied.wait())
+    /// Frees slots that no thread holds, until so many are left.
+    pub fn shrink(&self, kept: usize) {
+        while self.num_slots.load(Relaxed) > kept {
+            let Some(_freed) = self.returned.lock().pop_front() else { return };
+            self.num_slots.fetch_sub(1, Relaxed);
+        }
+    }
+
+    pub fn num_bytes(&self) -> u64 {
+        (self.num_slots.load(Relaxed) * SLOT_BYTES) as u64
     }
 }
 
 impl Slot<'_> {
     pub fn bytes(&mut self) -> &mut [u8] {
         // SAFETY: the slot is this thread's alone, and no copy is in flight while it is held.
-        let Pinned { page, offset, .. } = self.pinned.as_ref().unwrap();
-        unsafe { std::slice::from_raw_parts_mut(page.start.0.add(*offset), SLOT_BYTES) }
+        unsafe { std::slice::from_raw_parts_mut(self.pinned.as_ref().unwrap().start.0, SLOT_BYTES) }
     }
 
     /// Keeps the slot from reuse until the stream has done what is queued on it.

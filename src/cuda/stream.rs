@@ -65,11 +65,15 @@ impl Stream {
     /// Waits for all that is queued, and copies `from`.
     pub fn download(&self, from: Span<u8>, to: &mut [u8], wait: Wait) -> Result<()> {
         assert_eq!(from.len, to.len() as u64);
+        if wait == Wait::Sleep {
+            // Uploads need the slots meanwhile.
+            self.wait(wait)?;
+        }
         for (index, piece) in to.chunks_mut(SLOT_BYTES).enumerate() {
             let mut slot = self.device.ring.take()?;
             let address = from.address + (index * SLOT_BYTES) as u64;
             call!(cuMemcpyDtoHAsync_v2(slot.bytes().as_mut_ptr().cast(), address, piece.len(), self.raw().0))?;
-            self.wait(wait)?;
+            self.wait(Wait::Spin)?;
             piece.copy_from_slice(&slot.bytes()[..piece.len()]);
         }
         Ok(())

@@ -87,6 +87,8 @@ pub struct Work<'a> {
     /// The pages that the next launches refer to.
     pub pages: Span<Page>,
     scratch: Arena,
+    /// Apart from the scratch memory, since it is filled before any launch runs.
+    staged: Arena,
     kept: Vec<DeviceBuffer>,
     staging: Staging,
     launches: Vec<(Entry, Staged<u8>)>,
@@ -101,6 +103,7 @@ impl<'a> Work<'a> {
             stream,
             pages: Span::EMPTY,
             scratch: Arena::new(),
+            staged: Arena::new(),
             kept: Vec::new(),
             staging: Staging::default(),
             launches: Vec::new(),
@@ -112,7 +115,7 @@ impl<'a> Work<'a> {
 
     /// Comes before any launch that leaves results. A good guess of the scratch memory saves allocations.
     pub fn prepare(&mut self, max_results: u64, scratch_bytes: u64) -> Result<()> {
-        self.scratch.expect(scratch_bytes + if self.staging.to.len == 0 { SLOT_BYTES as u64 } else { 0 });
+        self.scratch.expect(scratch_bytes);
         self.results = self.put(&vec![0u64; max_results as usize + 1])?;
         self.num_results = 1;
         Ok(())
@@ -121,6 +124,11 @@ impl<'a> Work<'a> {
     /// Uninitialised memory, aligned to 16 bytes and readable a little beyond both ends.
     pub fn scratch<T>(&mut self, count: u64) -> Result<Span<T>> {
         Ok(self.scratch.take(self.stream, count * size_of::<T>() as u64)?.cast())
+    }
+
+    /// Memory for the launches up to the next call of `scratch`, which hands the same bytes out again.
+    pub fn brief_scratch(&mut self, num_bytes: u64) -> Result<Span<u8>> {
+        self.scratch.peek(self.stream, num_bytes)
     }
 
     /// Keeps a buffer until the work is done.
@@ -133,7 +141,7 @@ impl<'a> Work<'a> {
     pub fn put<T: NoUninit>(&mut self, items: &[T]) -> Result<Span<T>> {
         let bytes: &[u8] = bytemuck::cast_slice(items);
         if bytes.len() > SLOT_BYTES {
-            let to = self.scratch(bytes.len() as u64)?;
+            let to = self.staged.take(self.stream, bytes.len() as u64)?;
             return self.stream.upload(bytes, to).map(|()| to.cast());
         }
         let (to, staged) = self.put_later(bytes.len() as u64)?;
@@ -146,7 +154,7 @@ impl<'a> Work<'a> {
         let size = num_bytes.next_multiple_of(16);
         if self.staging.used + size > self.staging.to.len {
             self.upload_staged()?;
-            self.staging.to = self.scratch(SLOT_BYTES as u64)?;
+            self.staging.to = self.staged.take(self.stream, SLOT_BYTES as u64)?;
         }
         let slot = match &mut self.staging.slot {
             Some(slot) => slot,

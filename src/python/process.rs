@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 
-use crate::cuda::{Device, Presence, kernels, pinned_bytes};
+use crate::cuda::{Device, Presence, kernels};
 use crate::engine::Destination;
 use crate::error::{Result, bail};
 use crate::table::Location;
@@ -41,9 +41,9 @@ pub fn release_memory(py: Python, pinned: bool) -> PyResult<()> {
 }
 
 #[pyfunction]
-pub fn memory_info(py: Python) -> PyResult<(u64, u64, u64)> {
+pub fn memory_info(py: Python) -> PyResult<[u64; 3]> {
     let each = py.detach(|| Device::started().into_iter().map(Device::memory_info).collect::<Result<Vec<_>>>())?;
-    Ok((each.iter().map(|info| info.0).sum(), each.iter().map(|info| info.1).sum(), pinned_bytes()))
+    Ok(std::array::from_fn(|kind| each.iter().map(|info| info[kind]).sum()))
 }
 
 /// Names and values for `--doctor`.

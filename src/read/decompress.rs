@@ -67,7 +67,7 @@ impl Plan {
             CompressionCodec::GZIP => {
                 self.gzip.push(DecompressJob { checksum: *plain.gzip_residue.insert(work.results(1)), ..job })
             }
-            CompressionCodec::ZSTD => self.zstd.add(job, &loaded.zstd_blocks, work)?,
+            CompressionCodec::ZSTD => self.zstd.add(job, &loaded.zstd_blocks),
             _ => unreachable!("no kernel is asked to decompress {codec}"),
         }
         Ok(plain)

@@ -8,7 +8,7 @@ use super::{dictionary, faults};
 use crate::cuda::abi::{MoveJob, Movement, SpreadJob, TILE_VALUES};
 use crate::cuda::{Jobs, Slabs, Span, Stream, Wait, Work, kernels};
 use crate::error::Result;
-use crate::scan::{Layout, Leaf, Output, Scan};
+use crate::scan::{Leaf, Output, Scan};
 use crate::table::{self, Array, Buffer, Decoded, Finisher};
 use crate::threads;
 
@@ -22,25 +22,36 @@ struct Finish<'a> {
     in_use: Vec<Buffer>,
 }
 
-pub fn finish(scan: &Scan, outputs: Outputs, stream: &Stream) -> Result<Vec<Array>> {
-    let mut decoded = Vec::new();
-    let (slabs, moves, list_checks) = Default::default();
-    let mut finish =
-        Finish { work: Work::new(stream), slabs, moves, list_checks, checked_lists: vec![], in_use: vec![] };
-    let is_dictionary = |leaf: &&Leaf| leaf.output == Output::Dictionary;
-    let dictionary_leaves: Vec<_> = scan.layout.leaves.iter().filter(is_dictionary).collect();
-    if !dictionary_leaves.is_empty() {
-        finish.work.prepare(dictionary::RESULTS * dictionary_leaves.len() as u64, 0)?;
+/// The columns of a wide table are closed by many threads.
+struct Shared<'a>(Mutex<Finish<'a>>);
+
+impl<'a> Shared<'a> {
+    fn with<T>(&self, step: impl FnOnce(&mut Finish<'a>) -> Result<T>) -> Result<T> {
+        let finish = &mut *self.0.lock();
+        let _entered = finish.work.stream.device.enter()?;
+        step(finish)
     }
-    let (leaves, shared) = (scan.layout.leaves.iter().zip(outputs.leaves).collect(), Mutex::new(&mut finish));
+}
+
+pub fn finish(scan: &Scan, outputs: Outputs, stream: &Stream) -> Result<Vec<Array>> {
+    let (slabs, moves, list_checks) = Default::default();
+    let finish = Finish { work: Work::new(stream), slabs, moves, list_checks, checked_lists: vec![], in_use: vec![] };
+    let (leaves, mut shared) = (&scan.layout.leaves, Shared(Mutex::new(finish)));
     let close = |(leaf, output): (_, Mutex<_>)| close_leaf(leaf, output.into_inner(), scan.num_rows, &shared);
-    decoded.extend(threads::map(leaves, scan.layout.leaves.len() >= 2 * Layout::WIDE, close)?.into_iter().flatten());
+    let mut decoded = threads::map(leaves.iter().zip(outputs.leaves).collect(), scan.layout.is_wide(), close)?;
+
+    let finish = shared.0.get_mut();
+    let dictionaries = leaves.iter().zip(&mut decoded).filter(|(leaf, _)| leaf.output == Output::Dictionary);
+    let dictionaries: Vec<_> = dictionaries.map(|(leaf, nodes)| (leaf, nodes.last_mut().unwrap())).collect();
+    if !dictionaries.is_empty() {
+        finish.work.prepare(dictionary::RESULTS * dictionaries.len() as u64, 0)?;
+    }
     finish.launch_moves()?;
-    let columns = dictionary_leaves.into_iter().zip(decoded.iter_mut().filter(|node| node.dictionary.is_some()));
-    dictionary::unify(columns.collect(), scan.narrow_limit, &mut finish.slabs, &mut finish.work)?;
+    dictionary::unify(dictionaries, scan.narrow_limit, &mut finish.slabs, &mut finish.work)?;
 
     // Launches only start in `run`, so an error here leaves none running.
-    let arrays = table::assemble(scan, decoded, &mut finish)?;
+    let arrays = table::assemble(scan, decoded, &shared)?;
+    let finish = shared.0.get_mut();
     finish.launch_list_checks()?;
     finish.launch_moves()?;
     match faults::recorded(&finish.work.run(Wait::Spin)?) {
@@ -50,12 +61,10 @@ pub fn finish(scan: &Scan, outputs: Outputs, stream: &Stream) -> Result<Vec<Arra
 }
 
 /// The nodes of the leaf's layers.
-fn close_leaf(leaf: &Leaf, output: LeafOutput, num_rows: u64, finish: &Mutex<&mut Finish>) -> Result<Vec<Decoded>> {
+fn close_leaf(leaf: &Leaf, output: LeafOutput, num_rows: u64, shared: &Shared) -> Result<Vec<Decoded>> {
     let close = |mut growing: Growing, len, width| {
         growing.take_in_place(len).map(Ok).unwrap_or_else(|| {
-            let Finish { work, slabs, moves, .. } = &mut **finish.lock();
-            let _entered = work.stream.device.enter()?;
-            growing.join(len, width, slabs, moves, work)
+            shared.with(|Finish { work, slabs, moves, .. }| growing.join(len, width, slabs, moves, work))
         })
     };
     let mut decoded = Vec::with_capacity(leaf.layers.len());
@@ -116,46 +125,44 @@ impl Finish<'_> {
     }
 }
 
-impl Finisher for Finish<'_> {
-    fn zeros(&mut self, num_bytes: u64) -> Result<Buffer> {
-        let zeros = self.take(num_bytes.next_multiple_of(4))?;
-        growing::fill(&mut self.moves, zeros.span(), 0);
-        Ok(zeros)
+impl Finisher for Shared<'_> {
+    fn zeros(&self, num_bytes: u64) -> Result<Buffer> {
+        self.with(|finish| {
+            let zeros = finish.take(num_bytes.next_multiple_of(4))?;
+            growing::fill(&mut finish.moves, zeros.span(), 0);
+            Ok(zeros)
+        })
     }
 
-    fn sizes(&mut self, offsets: &Buffer, num_lists: u64) -> Result<Buffer> {
+    fn sizes(&self, offsets: &Buffer, num_lists: u64) -> Result<Buffer> {
         let width = offsets.len() / (num_lists + 1);
-        let sizes = self.take(num_lists * width)?;
-        move_items(&mut self.moves, Movement::Sizes, offsets.span(), sizes.span(), width, num_lists);
-        Ok(sizes)
+        self.with(|finish| {
+            let sizes = finish.take(num_lists * width)?;
+            move_items(&mut finish.moves, Movement::Sizes, offsets.span(), sizes.span(), width, num_lists);
+            Ok(sizes)
+        })
     }
 
-    fn check_sizes(&mut self, offsets: &Buffer, num_lists: u64, size: u64, name: &str) -> Result<()> {
-        let job = self.rows_job(offsets, num_lists, size);
-        self.list_checks.push_tiled(job, num_lists, TILE_VALUES);
-        self.checked_lists.push(name.into());
-        Ok(())
+    fn check_sizes(&self, offsets: &Buffer, num_lists: u64, size: u64, name: &str) -> Result<()> {
+        self.with(|finish| {
+            let job = finish.rows_job(offsets, num_lists, size);
+            finish.list_checks.push_tiled(job, num_lists, TILE_VALUES);
+            finish.checked_lists.push(name.into());
+            Ok(())
+        })
     }
 
-    fn spread(
-        &mut self,
-        lists: &Array,
-        size: u64,
-        items: &Buffer,
-        item_bytes: u32,
-        holds_offsets: bool,
-    ) -> Result<Buffer> {
-        self.launch_list_checks()?;
-        self.launch_moves()?;
-        self.in_use.push(items.clone());
+    fn spread(&self, lists: &Array, size: u64, items: &Buffer, item_bytes: u32, holds_offsets: bool) -> Result<Buffer> {
         let count = lists.len * size + u64::from(holds_offsets);
-        let spread = self.take(growing::num_bytes(count, item_bytes))?;
-        let (from, to, holds_offsets) = (items.span(), spread.span(), holds_offsets.into());
-        let job =
-            SpreadJob { from, to, item_bytes, holds_offsets, ..self.rows_job(&lists.buffers[0], lists.len, size) };
-        let mut jobs = Jobs::default();
-        jobs.push_tiled(job, count, TILE_VALUES);
-        self.work.launch(kernels::spread_slots, jobs)?;
-        Ok(spread)
+        self.with(|finish| {
+            finish.launch_list_checks()?;
+            finish.launch_moves()?;
+            finish.in_use.push(items.clone());
+            let spread = finish.take(growing::num_bytes(count, item_bytes))?;
+            let (rows, mut jobs) = (finish.rows_job(&lists.buffers[0], lists.len, size), Jobs::default());
+            let (from, to, holds_offsets) = (items.span(), spread.span(), holds_offsets.into());
+            jobs.push_tiled(SpreadJob { from, to, item_bytes, holds_offsets, ..rows }, count, TILE_VALUES);
+            finish.work.launch(kernels::spread_slots, jobs).map(|()| spread)
+        })
     }
 }

@@ -129,6 +129,15 @@ struct Plan {
 pub fn index<'a>(read: &Read, wave: &Wave<'a>, loaded: Vec<Vec<LoadedPage>>, work: &mut Work) -> Result<Indexed<'a>> {
     let num_pages = prepare(wave, &loaded, work)?;
     let mut decompression = decompress::Plan::new(read.scan.verify_checksums, wave.is_late);
+    let mut plains = Vec::with_capacity(num_pages);
+    for (part, pages) in wave.parts.iter().zip(&loaded) {
+        for page in pages {
+            plains.push(decompression.add(plains.len() as u32, part.chunk.codec, page, work)?);
+        }
+    }
+    decompression.launch(work)?;
+
+    let mut plains = plains.into_iter();
     let mut plan = Plan { pages: Vec::with_capacity(num_pages), ..Plan::default() };
     let mut indexed = Indexed { parts: Vec::new(), pages: Vec::with_capacity(num_pages), needs_sizes: false };
     for (part, pages) in wave.parts.iter().zip(&loaded) {
@@ -136,9 +145,8 @@ pub fn index<'a>(read: &Read, wave: &Wave<'a>, loaded: Vec<Vec<LoadedPage>>, wor
         indexed.parts.push((chunk, indexed.pages.len()));
         let slot_levels = if leaf.max_repetition > 0 { work.put(&leaf.slot_levels)? } else { Span::EMPTY };
         let mut dictionary = NONE;
-        for page in pages {
+        for (page, plain) in pages.iter().zip(&mut plains) {
             let number = plan.pages.len() as u32;
-            let plain = decompression.add(number, chunk.codec, page, work)?;
             let page = plan
                 .add(leaf, page.header, plain, dictionary, slot_levels, work)
                 .map_err(|error| chunk.locate(Some(page.header.number), error))?;
@@ -147,7 +155,6 @@ pub fn index<'a>(read: &Read, wave: &Wave<'a>, loaded: Vec<Vec<LoadedPage>>, wor
             indexed.pages.push(page);
         }
     }
-    decompression.launch(work)?;
     plan.launch(work)?;
     Ok(indexed)
 }
@@ -155,7 +162,7 @@ pub fn index<'a>(read: &Read, wave: &Wave<'a>, loaded: Vec<Vec<LoadedPage>>, wor
 /// Tells the work how much the wave needs, and returns the number of pages.
 fn prepare(wave: &Wave, loaded: &[Vec<LoadedPage>], work: &mut Work) -> Result<usize> {
     const RESULTS_PER_PAGE: u64 = 6;
-    let (mut num_pages, mut num_results, mut scratch) = (0, 0, 0);
+    let (mut num_pages, mut num_results, mut plain_bytes, mut zstd_bytes, mut decode_bytes) = (0, 0, 0, 0, 0);
     for (part, pages) in wave.parts.iter().zip(loaded) {
         let leaf = part.chunk.leaf;
         num_pages += pages.len();
@@ -172,12 +179,12 @@ fn prepare(wave: &Wave, loaded: &[Vec<LoadedPage>], work: &mut Work) -> Result<u
                     _ => 16,
                 };
             num_results += RESULTS_PER_PAGE + leaf.slot_levels.len() as u64;
-            scratch += 1024 + u64::from(header.num_levels) * (8 * per_level + 1) / 8;
-            scratch += if header.is_compressed { u64::from(header.plain_bytes) * 65 / 64 } else { 0 };
-            scratch += zstd_blocks.iter().map(zstd::scratch_bytes).sum::<u64>();
+            decode_bytes += 256 + u64::from(header.num_levels) * (8 * per_level + 1) / 8;
+            plain_bytes += if header.is_compressed { u64::from(header.plain_bytes) * 129 / 128 + 64 } else { 0 };
+            zstd_bytes += zstd_blocks.iter().map(zstd::scratch_bytes).sum::<u64>();
         }
     }
-    work.prepare(num_results, scratch)?;
+    work.prepare(num_results, plain_bytes + zstd_bytes.max(decode_bytes))?;
     Ok(num_pages)
 }
 

@@ -53,7 +53,7 @@ fn weight(chunk: &Chunk, stored_bytes: u64, plain_bytes: u64, num_levels: u64) -
 /// A wave for each lane, unless that is too little to be worth its launches. A wave's scratch memory is three or
 /// four times its weight, and that of all lanes should stay below the size of the result, plus 512 MiB.
 fn usual_wave_weight(total: u64) -> u64 {
-    let affordable = (14 << 20) + total / 32;
+    let affordable = (12 << 20) + total / 32;
     total.div_ceil(LANES as u64).min(affordable).clamp(8 << 20, 40 << 20)
 }
 
@@ -84,7 +84,9 @@ impl<'a> Waves<'a> {
         let weight_left = chunks.iter().map(chunk_weight).fold(0, u64::saturating_add);
         let wave_weight = wave_weight.unwrap_or(usual_wave_weight(weight_left));
         let stored_bytes: u64 = chunks.iter().map(Chunk::num_bytes).sum();
-        let piece_bytes = (stored_bytes / 12).clamp(256 << 10, SLOT_BYTES as u64) & !4095;
+        // A small read wants a piece for each thread, and a large one can afford the latency of whole slots.
+        let piece_bytes =
+            (stored_bytes / 12).clamp(256 << 10, 1 << 20).max(stored_bytes / 64).min(SLOT_BYTES as u64) & !4095;
         Self {
             piece_bytes,
             chunks,

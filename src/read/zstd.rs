@@ -167,40 +167,43 @@ pub struct Plan {
     pages: Vec<ZstdJob>,
 }
 
-/// What `Plan::add` takes for a block, at most.
+/// Of a block's Huffman table, literals, FSE tables, checkpoints and sequences.
+fn buffer_bytes(block: &ZstdHeader) -> [u64; 5] {
+    let num_groups = if block.num_sequences > 0 { block.num_sequences / ZSTD_GROUP + 1 } else { 0 };
+    let sizes = [
+        if block.literal_kind == HUFFMAN { 2 * ZSTD_HUFFMAN_CELLS } else { 0 },
+        if block.literal_kind != RAW { block.num_literals } else { 0 },
+        if num_groups > 0 { 4 * ZSTD_FSE_CELLS } else { 0 },
+        num_groups * size_of::<Checkpoint>() as u32,
+        num_groups * ZSTD_GROUP * size_of::<ZstdSequence>() as u32,
+    ];
+    sizes.map(|size| size.next_multiple_of(16).into())
+}
+
 pub fn scratch_bytes(block: &ZstdHeader) -> u64 {
-    let tables = 2 * ZSTD_HUFFMAN_CELLS + 4 * ZSTD_FSE_CELLS;
-    (tables + block.num_literals + 13 * block.num_sequences + 512).into()
+    buffer_bytes(block).iter().sum()
 }
 
 impl Plan {
-    pub fn add(&mut self, job: DecompressJob, headers: &[ZstdHeader], work: &mut Work) -> Result<()> {
+    pub fn add(&mut self, job: DecompressJob, headers: &[ZstdHeader]) {
         if !headers.is_empty() {
             let (first_block, num_blocks) = (self.blocks.len() as u32, headers.len() as u32);
             self.pages.push(ZstdJob { blocks: Span::EMPTY, output: job.output, first_block, num_blocks });
         }
-        for &header in headers {
-            let mut block = ZstdBlock { header, input: job.input, page: job.page, ..Default::default() };
-            if header.literal_kind == HUFFMAN {
-                block.huffman = work.scratch(ZSTD_HUFFMAN_CELLS.into())?;
-            }
-            if header.literal_kind != RAW {
-                block.literals = work.scratch(header.num_literals.next_multiple_of(16).into())?;
-            }
-            if header.num_sequences > 0 {
-                let num_groups = header.num_sequences / ZSTD_GROUP + 1;
-                block.fse = work.scratch(ZSTD_FSE_CELLS.into())?;
-                block.checkpoints = work.scratch(num_groups.into())?;
-                block.sequences = work.scratch((num_groups * ZSTD_GROUP).into())?;
-            }
-            self.blocks.push(block);
-        }
-        Ok(())
+        let block = |&header| ZstdBlock { header, input: job.input, page: job.page, ..Default::default() };
+        self.blocks.extend(headers.iter().map(block));
     }
 
     pub fn launch(mut self, work: &mut Work) -> Result<()> {
         if self.blocks.is_empty() {
             return Ok(());
+        }
+        let mut scratch = work.brief_scratch(self.blocks.iter().map(|block| scratch_bytes(&block.header)).sum())?;
+        for block in &mut self.blocks {
+            let [huffman, literals, fse, checkpoints, sequences] =
+                buffer_bytes(&block.header).map(|size| scratch.take(size));
+            (block.huffman, block.literals, block.fse) = (huffman.cast(), literals, fse.cast());
+            (block.checkpoints, block.sequences) = (checkpoints.cast(), sequences.cast());
         }
         let blocks = work.put(&self.blocks)?;
         // The longest jobs start first, and a warp's lanes get chains of like length.

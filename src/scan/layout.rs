@@ -102,20 +102,28 @@ impl Leaf {
 pub struct Layout {
     pub columns: Vec<Node>,
     pub leaves: Vec<Leaf>,
+    /// Of each column.
+    pub leaf_counts: Vec<usize>,
     pub metadata: Metadata,
 }
 
 impl Layout {
     /// From this many leaves on, work on the schema is worth handing to other threads.
-    pub const WIDE: usize = 1000;
+    pub(super) const WIDE: usize = 2000;
 
     pub(super) fn new(columns: Vec<Node>, metadata: Metadata) -> Self {
         let mut leaves = Vec::with_capacity(columns.len());
         let (mut layers, mut slot_levels) = (Vec::new(), vec![0]);
-        for column in &columns {
+        let collect = |column| {
+            let before = leaves.len();
             collect_leaves(column, &mut layers, &mut slot_levels, &mut leaves);
-        }
-        Self { columns, leaves, metadata }
+            leaves.len() - before
+        };
+        Self { leaf_counts: columns.iter().map(collect).collect(), columns, leaves, metadata }
+    }
+
+    pub fn is_wide(&self) -> bool {
+        self.leaves.len() >= Self::WIDE
     }
 
     /// Whether a file with the other layout can be decoded by this one.

@@ -130,7 +130,7 @@ impl Scan {
 
 impl Drop for Scan {
     fn drop(&mut self) {
-        if self.layout.leaves.len() * self.files.len() >= Layout::WIDE {
+        if self.layout.leaves.len() * self.files.len() >= Layout::WIDE / 4 {
             let footers: Vec<_> = self.files.iter_mut().map(|file| take(&mut file.footer)).collect();
             threads::drop_later((footers, take(&mut self.layout.columns), take(&mut self.layout.leaves)));
         }

@@ -7,6 +7,7 @@ use arrow_schema::{DataType, Field, FieldRef};
 use super::{Array, Buffer};
 use crate::error::{Error, Result, bail};
 use crate::scan::{Node, Scan, Shape};
+use crate::threads;
 
 /// The buffers of one node. Every kind of list comes as offsets.
 #[derive(Default)]
@@ -20,40 +21,34 @@ pub struct Decoded {
 }
 
 /// The steps that need an engine, as they touch the data.
-pub trait Finisher {
-    fn zeros(&mut self, num_bytes: u64) -> Result<Buffer>;
+pub trait Finisher: Sync {
+    fn zeros(&self, num_bytes: u64) -> Result<Buffer>;
 
     /// The length of each list.
-    fn sizes(&mut self, offsets: &Buffer, num_lists: u64) -> Result<Buffer>;
+    fn sizes(&self, offsets: &Buffer, num_lists: u64) -> Result<Buffer>;
 
     /// Checks that every list is empty or has `size` elements.
-    fn check_sizes(&mut self, offsets: &Buffer, num_lists: u64, size: u64, name: &str) -> Result<()>;
+    fn check_sizes(&self, offsets: &Buffer, num_lists: u64, size: u64, name: &str) -> Result<()>;
 
     /// Gives each empty list `size` items in a buffer of its elements. `item_bytes` is 0 for bits.
-    fn spread(
-        &mut self,
-        lists: &Array,
-        size: u64,
-        items: &Buffer,
-        item_bytes: u32,
-        holds_offsets: bool,
-    ) -> Result<Buffer>;
+    fn spread(&self, lists: &Array, size: u64, items: &Buffer, item_bytes: u32, holds_offsets: bool) -> Result<Buffer>;
 }
 
-/// `decoded` is in pre-order.
-pub fn assemble(scan: &Scan, decoded: Vec<Decoded>, finisher: &mut dyn Finisher) -> Result<Vec<Array>> {
-    let mut assembler = Assembler { decoded: decoded.into_iter(), finisher };
-    let mut column = |node: &Node| {
-        let array = assembler.array(node, scan.num_rows)?;
-        if array.len != scan.num_rows {
-            bail!(Corrupt, "it has {} rows, but the footer says {}", array.len, scan.num_rows);
-        }
-        assembler.specialise(array)
-    };
-    let columns = scan.layout.columns.iter();
-    columns
-        .map(|node| column(node).map_err(|error| error.at(format!("{}: column {:?}", scan.name(), node.field.name()))))
-        .collect()
+/// `decoded` has the nodes of each leaf's layers.
+pub fn assemble(scan: &Scan, mut decoded: Vec<Vec<Decoded>>, finisher: &dyn Finisher) -> Result<Vec<Array>> {
+    let (layout, mut rest) = (&scan.layout, &mut decoded[..]);
+    let columns = layout.columns.iter().zip(&layout.leaf_counts);
+    let columns = columns.map(|(node, &count)| (node, rest.split_off_mut(..count).unwrap())).collect();
+    threads::map(columns, layout.is_wide(), |(node, leaves)| {
+        let mut assembler = Assembler { decoded: &mut leaves.iter_mut().flat_map(std::mem::take), finisher };
+        let array = assembler.array(node, scan.num_rows).and_then(|array| {
+            if array.len != scan.num_rows {
+                bail!(Corrupt, "it has {} rows, but the footer says {}", array.len, scan.num_rows);
+            }
+            assembler.specialise(array)
+        });
+        array.map_err(|error| error.at(format!("{}: column {:?}", scan.name(), node.field.name())))
+    })
 }
 
 pub fn wrong_list_size(name: &str) -> Error {
@@ -71,8 +66,9 @@ pub fn code_bytes(index: &DataType, num_entries: u64) -> u32 {
 }
 
 struct Assembler<'a> {
-    decoded: std::vec::IntoIter<Decoded>,
-    finisher: &'a mut dyn Finisher,
+    /// In pre-order.
+    decoded: &'a mut dyn Iterator<Item = Decoded>,
+    finisher: &'a dyn Finisher,
 }
 
 fn offset_bytes(offsets: &Buffer, len: u64) -> u32 {

@@ -110,7 +110,7 @@ fn download(buffers: &[&Buffer], device: &'static Device) -> Result<Vec<Buffer>>
         let addresses = (*start + head.len() as u64..).step_by(HostMemory::HUGE_PAGE);
         [(head, *start)].into_iter().chain(rest.chunks_mut(HostMemory::HUGE_PAGE).zip(addresses))
     });
-    threads::map(pieces.collect(), total_bytes > 2 * SLOT_BYTES, |(to, address)| {
+    threads::map(pieces.collect(), total_bytes > SLOT_BYTES, |(to, address)| {
         let _entered = device.enter()?;
         Stream::lease(device, Arc::default())?.download(
             crate::cuda::Span::new(address, to.len() as u64),

@@ -131,6 +131,7 @@ Status cuDeviceGetAttribute(int* value, int attribute, int) {
 Status cuDevicePrimaryCtxRetain(void** context, int) { return give(context, &driver); }
 Status cuCtxPushCurrent_v2(void*) { return context_depth++, SUCCESS; }
 Status cuCtxPopCurrent_v2(void**) { return context_depth ? (context_depth--, SUCCESS) : NO_CONTEXT; }
+Status cuCtxGetCurrent(void** context) { return give(context, context_depth ? &driver : nullptr); }
 Status cuCtxGetDevice(int* device) { return context_depth ? give(device, 0) : NO_CONTEXT; }
 Status cuCtxRecordEvent(void*, Event* event) {
   IN_CONTEXT;
