@@ -15,7 +15,7 @@ struct Tile {
   // Stores `convert(entry)` in each slot that has a value. Several rows' loads are in flight at once.
   template <class T, class Convert>
   DEVICE void gather(Convert convert) {
-    constexpr u32 IN_FLIGHT = sizeof(T) > 8 ? 2 : sizeof(T) > 4 ? 4 : 8;
+    constexpr u32 IN_FLIGHT = sizeof(T) > 8 ? 2 : 4;
     const Span<T> output = job.output.as<T>().from(job.first_slot);
     for (u32 row = 0; row < num_rows; row += IN_FLIGHT) {
       Slot slots[IN_FLIGHT];
