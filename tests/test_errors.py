@@ -119,6 +119,11 @@ def test_what_is_not_supported(engine, file, cause):
         wq.read_parquet(file, engine=engine)
 
 
+def test_empty_bytes(engine):
+    with pytest.raises(wq.CorruptFileError, match="<bytes>: the file is empty"):
+        wq.read_parquet(b"", engine=engine)
+
+
 def test_a_missing_file(engine, tmp_path):
     with pytest.raises(FileNotFoundError) as caught:
         wq.read_parquet(tmp_path / "gone.parquet", engine=engine)

@@ -82,4 +82,7 @@ def _same_values(actual: pa.Array, expected: pa.Array) -> bool:
     if pa.types.is_map(kind):
         actual, expected = (pa.ListArray.from_arrays(maps.offsets, maps.values) for maps in (actual, expected))
     lengths, wanted = (lists.value_lengths().cast(pa.int64()) for lists in (actual, expected))
-    return bool(lengths.equals(wanted)) and _same_values(actual.flatten(), expected.flatten())
+    if not lengths.equals(wanted):
+        return False
+    # pyarrow cannot flatten lists that are all null, if they would hold an extension type.
+    return expected.null_count == len(expected) or _same_values(actual.flatten(), expected.flatten())
