@@ -173,11 +173,6 @@ impl Device {
         self.pool.fence_exports(self)
     }
 
-    /// Says how much a read is about to allocate.
-    pub fn expect_allocations(&self, num_bytes: u64) -> Result<()> {
-        self.pool.expect(num_bytes)
-    }
-
     pub fn release_memory(&self, pinned: bool) -> Result<()> {
         let _entered = self.enter()?;
         if pinned {

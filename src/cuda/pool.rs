@@ -114,24 +114,6 @@ impl Pool {
         Ok(self.blocks.lock().lend(Block { num_bytes, address }))
     }
 
-    /// Grows in one step by what is about to be allocated in many. Each growth would stall the running lanes.
-    pub fn expect(&self, num_bytes: u64) -> Result<()> {
-        const WORTHWHILE: u64 = 32 << 20;
-        if num_bytes < WORTHWHILE {
-            return Ok(());
-        }
-        let missing = (self.bytes_in_use() + num_bytes).saturating_sub(self.bytes_reserved()?);
-        let mut address = 0;
-        // It is only a guess, so the allocations themselves may still succeed.
-        if missing >= WORTHWHILE
-            && call!(cuMemAllocFromPoolAsync(&mut address, missing as usize, self.raw.0, self.stream.0)).is_ok()
-        {
-            call!(cuMemFreeAsync(address, self.stream.0))?;
-            call!(cuStreamSynchronize(self.stream.0))?;
-        }
-        Ok(())
-    }
-
     /// This does not call the driver, so it is safe on any thread and at any time.
     pub fn free(&self, block: Block, was_exported: bool) {
         let mut blocks = self.blocks.lock();

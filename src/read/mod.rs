@@ -65,10 +65,6 @@ impl Read<'_> {
 
     fn run_waves(&self, waves: Waves, lanes: usize) -> Result<Vec<Array>> {
         let lanes = lanes.min(waves.expected_count());
-        if lanes > 1 {
-            let result_bytes = self.chunks.iter().map(outputs::expected_bytes).fold(0, u64::saturating_add);
-            self.device.expect_allocations(result_bytes.min(1 << 48) + waves.expected_scratch_bytes(lanes))?;
-        }
         let executor = Executor {
             read: self,
             waves: Mutex::new(waves),

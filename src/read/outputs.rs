@@ -2,7 +2,7 @@
 
 use parking_lot::Mutex;
 
-use super::growing::{BITS, Growing, Growth, num_bytes};
+use super::growing::{BITS, Growing, Growth};
 use crate::cuda::abi::NONE;
 use crate::cuda::{DeviceBuffer, Slabs, Span, Stream};
 use crate::error::{Result, bail};
@@ -100,16 +100,6 @@ pub fn value_width(output: Output) -> Option<u32> {
         Output::Views => Some(16),
         Output::Dictionary => Some(4),
     }
-}
-
-/// A rough size of what the chunk becomes, from the footer alone.
-pub fn expected_bytes(chunk: &Chunk) -> u64 {
-    let string_bytes = match chunk.leaf.output {
-        Output::Strings { .. } => chunk.uncompressed_bytes.max(12 * chunk.num_levels),
-        Output::Views | Output::Dictionary => chunk.uncompressed_bytes,
-        _ => 0,
-    };
-    num_bytes(chunk.num_levels, value_width(chunk.leaf.output).unwrap_or(4)) + string_bytes
 }
 
 impl<'a> Outputs<'a> {

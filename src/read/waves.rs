@@ -102,10 +102,6 @@ impl<'a> Waves<'a> {
         self.weight_left.div_ceil(self.wave_weight) as usize
     }
 
-    pub fn expected_scratch_bytes(&self, lanes: usize) -> u64 {
-        4 * self.weight_left.min(lanes as u64 * self.wave_weight)
-    }
-
     pub fn next(&mut self) -> Result<Option<Wave<'a>>> {
         let (mut parts, mut taken) = (Vec::new(), 0);
         while let Some(chunk) = self.chunks.first().filter(|_| taken < self.wave_weight) {
