@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parquet::basic::CompressionCodec;
 
 use crate::cuda::{Device, Meter, Presence};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::profile::Phases;
 use crate::scan::{Chunk, Counts, Scan, ScanOptions};
 use crate::source::Input;
@@ -67,19 +67,17 @@ pub fn read(
     let (scan, device) = phases.run("scan", || scan_and_locate(inputs, options, decoder))?;
     let chunks = scan.chunks()?;
     let gpu = device.filter(|_| engine == Engine::Gpu || (engine == Engine::Auto && !host_decodes_sooner(&chunks)));
-    let columns = match gpu {
-        Some(device) => read::Read {
-            scan: &scan,
-            chunks: &chunks,
-            device,
-            decompresses_on_host: engine == Engine::Auto && host_decompresses_sooner(&chunks),
-            wave_bytes: options.wave_bytes,
-            meter: &meter,
-            counts: &counts,
-            phases: &phases,
-        }
-        .run()?,
-        None => cpu::read(&scan, &chunks, &counts, &phases)?,
+    let on_gpu = gpu.map(|device| {
+        let decompresses_on_host = engine == Engine::Auto && host_decompresses_sooner(&chunks);
+        let (scan, chunks, meter, counts, phases) = (&scan, &chunks[..], &meter, &counts, &phases);
+        read::Read { scan, chunks, device, decompresses_on_host, wave_bytes: options.wave_bytes, meter, counts, phases }
+            .run()
+    });
+    let is_beyond_kernels =
+        |outcome: &Result<_>| engine == Engine::Auto && matches!(outcome, Err(Error::Unsupported(_)));
+    let (columns, gpu) = match on_gpu.filter(|outcome| !is_beyond_kernels(outcome)) {
+        Some(columns) => (columns?, gpu),
+        None => (cpu::read(&scan, &chunks, &counts, &phases)?, None),
     };
     let table = Table::new(columns, scan.layout.metadata.clone(), scan.num_rows, gpu);
     let table = phases.run("transfer", || table.to(device.filter(|_| destination != Destination::Host), &meter))?;

@@ -30,6 +30,12 @@ def test_stored_categories_keep_their_order_and_unused_members(engine):
     )
 
 
+def test_read_dictionary_overrules_the_stored_type(engine):
+    codes = pa.array(["b", "a"], pa.dictionary(pa.int8(), pa.string(), ordered=True))
+    column = assert_reads_like_pyarrow(in_row_groups([codes]), engine, read_dictionary=["c"])["c"]
+    assert column.type == pa.dictionary(pa.int32(), pa.string())
+
+
 @pytest.mark.parametrize(("count", "index"), [(64, pa.int8()), (65, pa.int16())])
 def test_the_index_widens_only_if_it_must(engine, count, index):
     kind = pa.dictionary(pa.int8(), pa.string())

@@ -20,6 +20,8 @@ from handmade import (
     page,
     prefixed,
     run,
+    varint,
+    zigzag,
 )
 from oracle import assert_reads_like_pyarrow, mixed_table, written
 
@@ -117,6 +119,23 @@ def test_random_damage_never_crashes(engine, options):
 def test_what_is_not_supported(engine, file, cause):
     with pytest.raises(wq.UnsupportedError, match=cause):
         wq.read_parquet(file, engine=engine)
+
+
+def test_auto_takes_the_cpu_engine_for_what_the_kernels_do_not():
+    count = 2**28 + 1
+    sevens = varint(2**28) + varint(1) + varint(count) + zigzag(7) + zigzag(0) + b"\0"
+    file = one_column([page(count, sevens, DELTA)], count, element={6: 15})
+    with pytest.raises(wq.UnsupportedError, match=r'page 0: .* pass engine="auto"'):
+        wq.read_parquet(file, engine="gpu")
+    table = wq.read_parquet(file)
+    assert (table.stats.engine, table.device, table.num_rows) == ("cpu", "cuda:0", count)
+    assert np.all(table["c"].to_tensor().to_numpy() == 7)
+
+
+def test_a_panic_of_the_parquet_crate_is_only_an_error(capfd):
+    with pytest.raises(wq.CorruptFileError, match="page 0"):
+        wq.read_parquet(one_column([page(3, prefixed(b"\xff" * 20))], 3, repetition=OPTIONAL), engine="cpu")
+    assert capfd.readouterr().err == ""
 
 
 def test_empty_bytes(engine):

@@ -52,7 +52,7 @@ def test_fixed_size_lists(engine, element, null_share):
     assert column.to_pylist() == lists.to_pylist()
 
 
-@pytest.mark.parametrize("columns", [["r.a"], ["r.b", "x", "r.c.d"], ["r.c", "r"], ["x", "x"]], ids=str)
+@pytest.mark.parametrize("columns", [["r.a"], ["r.b", "x", "r.c.d"], [".r.c", "r"], ["x", "x"]], ids=str)
 def test_selecting_inside_structs(engine, columns):
     rng = np.random.default_rng(0)
     file = written({"x": range(500), "r": random_array(rng, RECORD, 500, 0.3)})

@@ -78,3 +78,10 @@ def test_extension_types_keep_their_parameters(engine):
     unknown = pa.field("u", pa.int32(), metadata={"ARROW:extension:name": "ours", "ARROW:extension:metadata": "1"})
     table = pa.table({"t": tensors}).append_column(unknown, random_array(rng, pa.int32(), 50))
     assert_reads_like_pyarrow(written(table), engine)
+
+
+def test_extension_types_whose_storage_does_not_come_back(engine):
+    dates = pa.array([0], pa.date64())
+    unknown = pa.field("u", dates.type, metadata={"ARROW:extension:name": "ours", "ARROW:extension:metadata": "1"})
+    table = pa.table({"known": pa.opaque(dates.type, "day", "vendor").wrap_array(dates)})
+    assert_reads_like_pyarrow(written(table.append_column(unknown, dates)), engine)

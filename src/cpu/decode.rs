@@ -3,9 +3,10 @@
 //! The crate is shown a schema of this one leaf, with the same levels and no annotations. So it only decodes,
 //! and the types and the shape of the result are decided in one place for both engines.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Once};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Int32Type, Int64Type};
@@ -76,7 +77,7 @@ pub fn decode<'a>(chunk: &'a Chunk<'a>, scan: &Scan, counts: &Counts) -> Result<
     }
 
     let trail = Arc::new(Mutex::new(Trail::default()));
-    let outcome = catch_unwind(AssertUnwindSafe(|| read_pieces(chunk, physical, pages, trail.clone())));
+    let outcome = catch_quietly(|| read_pieces(chunk, physical, pages, trail.clone()));
     let Trail { page, error } = std::mem::take(&mut *trail.lock());
     let cause = match outcome {
         Ok(Ok(pieces)) => return Ok(DecodedChunk { chunk, pieces, entries }),
@@ -84,6 +85,24 @@ pub fn decode<'a>(chunk: &'a Chunk<'a>, scan: &Scan, counts: &Counts) -> Result<
         Err(_) => "its contents are inconsistent".into(),
     };
     Err(chunk.locate(page, error.unwrap_or_else(|| Error::Corrupt(format!("the page is damaged: {cause}")))))
+}
+
+/// The crate panics on some damaged pages. That becomes an error, so the panic is not printed too.
+fn catch_quietly<T>(decode: impl FnOnce() -> T) -> std::thread::Result<T> {
+    thread_local!(static IS_CAUGHT: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let print = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            if !IS_CAUGHT.get() {
+                print(info);
+            }
+        }));
+    });
+    IS_CAUGHT.set(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(decode));
+    IS_CAUGHT.set(false);
+    outcome
 }
 
 struct Group {

@@ -27,7 +27,7 @@ impl Plan {
         // Positions in a page have 32 bits, and each decoded integer takes eight bytes.
         const MOST_VALUES: u32 = 1 << 28;
         if num_levels > MOST_VALUES {
-            bail!(Limit, "a {encoding} page may hold {MOST_VALUES} values, not {num_levels}; pass engine=\"cpu\"");
+            bail!(Unsupported, "the kernels take no {encoding} page of over 2^28 values; pass engine=\"auto\"");
         }
         let (count, holds_strings) = (u64::from(num_levels), encoding != Encoding::DELTA_BINARY_PACKED);
         let has_prefixes = encoding == Encoding::DELTA_BYTE_ARRAY;

@@ -36,7 +36,9 @@ fn describe(fault: Fault, chunk: &Chunk) -> Error {
         Fault::Compression => return Error::Corrupt(format!("the {} data is damaged", chunk.codec)),
         Fault::Int96Range => return scan::int96_out_of_range(),
         Fault::DecimalWidth => return scan::decimal_too_wide(),
-        Fault::DeltaTooLarge => return Error::Limit("the page's strings add up to 2 GiB; pass engine=\"cpu\"".into()),
+        Fault::DeltaTooLarge => {
+            return Error::Unsupported("the kernels take no page with 2 GiB of strings; pass engine=\"auto\"".into());
+        }
         Fault::LevelLength => "the levels are longer than their page",
         Fault::TooFewLevels => "the page holds fewer levels than its header says",
         Fault::LevelRange => "a level is higher than the schema allows",

@@ -164,7 +164,8 @@ impl<'a> Outputs<'a> {
                 Some((slots(leaf.max_repetition), offset_width(if is_large { 8 } else { 4 }, bytes.needed)))
             }
             Output::Dictionary if entries.needed >= u64::from(NONE / 4) => {
-                bail!(Limit, "{}: column {:?} has too many distinct values for a dictionary", scan.name(), leaf.path)
+                let (file, column) = (scan.name(), &leaf.path);
+                bail!(Unsupported, "{file}: column {column:?}: the kernels merge no 2^30 entries; pass engine=\"auto\"")
             }
             Output::Dictionary => Some((entries, 8)),
             _ => None,

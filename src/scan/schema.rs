@@ -65,7 +65,12 @@ fn select(
         let more = if roots.len() > SHOWN { format!(" and {} more", roots.len() - SHOWN) } else { String::new() };
         Error::UnknownName(format!("there is no column {name:?}; the columns are {known}{more}"))
     };
-    let mut path = if by_name.contains_key(name) { vec![name] } else { name.split('.').collect() }.into_iter();
+    let mut path = if by_name.contains_key(name) {
+        vec![name]
+    } else {
+        name.strip_prefix('.').unwrap_or(name).split('.').collect()
+    }
+    .into_iter();
     let Some(index) = by_name.get(path.next().unwrap()).ok_or_else(unknown)? else {
         bail!(Argument, "several columns are named {name:?}; read all columns to get them");
     };
@@ -143,10 +148,10 @@ impl Place<'_> {
 
     fn named(self, name: &str, element: &Element, content: Content, nullable: bool, stored: Option<&Field>) -> Node {
         let mut metadata = stored.map(|field| field.metadata().clone()).unwrap_or_default();
-        // An extension type survives only on its own storage, whatever the writer has called the list elements.
-        if stored.is_some_and(|field| {
-            field.extension_type_name().is_some() && !content.data_type.equals_datatype(field.data_type())
-        }) {
+        // The extension types that pyarrow knows survive only on their own storage. Others are just metadata.
+        let is_known = |name: &str| name.starts_with("arrow.") || name.starts_with("pandas.");
+        let known_extension = stored.filter(|field| field.extension_type_name().is_some_and(is_known));
+        if known_extension.is_some_and(|field| !content.data_type.equals_datatype(field.data_type())) {
             metadata.remove(EXTENSION_TYPE_NAME_KEY);
             metadata.remove(EXTENSION_TYPE_METADATA_KEY);
         }
@@ -157,7 +162,9 @@ impl Place<'_> {
         if let Some(id) = element.id {
             metadata.insert("PARQUET:field_id", id.to_string());
         }
-        let is_ordered = stored.and_then(Field::dict_is_ordered).unwrap_or(false);
+        let is_asked_for =
+            |shape: &Shape| matches!(shape, Shape::Leaf(leaf) if self.options.read_dictionary.contains(&leaf.path));
+        let is_ordered = stored.and_then(Field::dict_is_ordered) == Some(true) && !is_asked_for(&content.shape);
         let field =
             Field::new(name, content.data_type, nullable).with_metadata(metadata).with_dict_is_ordered(is_ordered);
         Node { field: field.into(), shape: content.shape, depth: self.depth, level: self.level, has_validity: nullable }
