@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import warpquet as wq
 from oracle import assert_reads_like_pyarrow, mixed_table, written
@@ -124,6 +125,18 @@ def test_each_allocation_may_fail(monkeypatch):
     monkeypatch.delenv("WARPQUET_SIM_FAIL_AT")
     assert count > 5
     assert_reads_like_pyarrow(FILE, "gpu")
+
+
+@pytest.mark.usefixtures("simulator")
+def test_a_nearly_full_device_reads_in_smaller_waves(monkeypatch):
+    gc.collect()
+    file = written({"n": np.arange(4_000_000)}, compression="none", use_dictionary=False)
+    usual_waves = wq.read_parquet(file, engine="gpu").stats.waves
+    wq.release_memory()
+    monkeypatch.setenv("WARPQUET_SIM_MEMORY", str(wq.memory_info().device_bytes_in_use + 40_000_000))
+    assert assert_reads_like_pyarrow(file, "gpu").stats.waves > usual_waves
+    with pytest.raises(wq.OutOfMemoryError, match="read fewer columns or row groups"):
+        wq.read_parquet([file, file], engine="gpu")
 
 
 def test_the_command_line(python):
