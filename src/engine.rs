@@ -111,6 +111,6 @@ fn host_decodes_sooner(chunks: &[Chunk]) -> bool {
 /// The kernels of zstd and gzip take as long for one page as for hundreds, so the host wins on little data.
 fn host_decompresses_sooner(chunks: &[Chunk]) -> bool {
     let is_quick = |chunk: &Chunk| !matches!(chunk.codec, CompressionCodec::ZSTD | CompressionCodec::GZIP);
-    let (bytes, threads) = (total(chunks, |chunk| chunk.uncompressed_bytes), crate::threads::count().min(12) as u64);
+    let (bytes, threads) = (total(chunks, |chunk| chunk.uncompressed_bytes), crate::threads::upload_count() as u64);
     !chunks.iter().all(is_quick) && bytes <= threads * (256 << 10)
 }

@@ -20,6 +20,11 @@ pub fn count() -> usize {
     *COUNT
 }
 
+/// Twelve threads fill a PCIe 5 bus, and the lanes need some cores too.
+pub fn upload_count() -> usize {
+    count().min(12)
+}
+
 fn new_pool(name: &'static str, num_threads: usize) -> ThreadPool {
     let builder = ThreadPoolBuilder::new().num_threads(num_threads).thread_name(move |_| name.into());
     builder.build().expect("cannot start threads")
@@ -52,9 +57,8 @@ fn compute_pool() -> &'static ThreadPool {
     pools().compute.get_or_init(|| new_pool("warpquet", count()))
 }
 
-/// Twelve threads fill a PCIe 5 bus, and the lanes need some cores too.
 fn upload_pool() -> &'static ThreadPool {
-    pools().upload.get_or_init(|| new_pool("warpquet-upload", count().min(12)))
+    pools().upload.get_or_init(|| new_pool("warpquet-upload", upload_count()))
 }
 
 pub fn start() {
@@ -111,6 +115,19 @@ pub fn map_in_turn<T: Send, U: Send>(
         });
     }
     results.into_iter().flatten().collect()
+}
+
+/// A predicate for `chunk_by` that makes tasks of at most `limit` bytes. A larger item is a task of its own.
+pub fn tasks_within<T>(limit: u64, num_bytes: impl Fn(&T) -> u64) -> impl FnMut(&T, &T) -> bool {
+    let mut task_bytes = 0;
+    move |last, next| {
+        task_bytes += num_bytes(last);
+        let fits = task_bytes + num_bytes(next) <= limit;
+        if !fits {
+            task_bytes = 0;
+        }
+        fits
+    }
 }
 
 /// Runs `work` on so many threads at once, of which this is one.

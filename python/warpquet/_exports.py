@@ -13,21 +13,21 @@ class ArrowExports:
     _native: _native.Table | _native.Column
 
     def __arrow_c_schema__(self) -> object:
-        return self._native.export_schema()
+        return self._native.export().schema()
 
     def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
-        return self._native.export_array(requested_schema, False)
+        return self._native.export().array(requested_schema, False)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self._native.export_stream(requested_schema, False)
+        return self._native.export().stream(requested_schema, False)
 
     def __arrow_c_device_array__(self, requested_schema: object = None, **options: object) -> tuple[object, object]:
         _refuse(options)
-        return self._native.export_array(requested_schema, True)
+        return self._native.export().array(requested_schema, True)
 
     def __arrow_c_device_stream__(self, requested_schema: object = None, **options: object) -> object:
         _refuse(options)
-        return self._native.export_stream(requested_schema, True)
+        return self._native.export().stream(requested_schema, True)
 
 
 def _refuse(options: dict[str, object]) -> None:

@@ -10,7 +10,7 @@ pub struct OnHost;
 
 /// Each list's first element, and its length.
 fn lists(offsets: &Buffer, num_lists: u64) -> impl Iterator<Item = (u64, u64)> {
-    let (is_wide, offsets) = (offsets.len() / (num_lists + 1) == 8, offsets.host());
+    let (is_wide, offsets) = (offsets.offset_bytes(num_lists) == 8, offsets.host());
     let at = move |index: usize| {
         if is_wide { offsets.typed_data::<u64>()[index] } else { offsets.typed_data::<u32>()[index].into() }
     };
@@ -25,7 +25,7 @@ impl Finisher for OnHost {
     }
 
     fn sizes(&self, offsets: &Buffer, num_lists: u64) -> Result<Buffer> {
-        let width = offsets.len() / (num_lists + 1);
+        let width = offsets.offset_bytes(num_lists);
         let mut sizes = HostMemory::new(num_lists * width)?;
         store(sizes.bytes(), width as u32, lists(offsets, num_lists).map(|(_, len)| len));
         Ok(sizes.finish())

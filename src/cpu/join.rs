@@ -14,10 +14,10 @@ use crate::table::{Buffer, Decoded, HostMemory, code_bytes};
 use crate::threads;
 
 struct Join<'a> {
+    scan: &'a Scan,
     chunks: &'a [DecodedChunk<'a>],
     /// With the index of their chunk.
     pieces: Vec<(usize, &'a Piece)>,
-    narrow_limit: u64,
     parallel: bool,
 }
 
@@ -28,7 +28,7 @@ pub fn join(scan: &Scan, leaf: &Leaf, chunks: &[DecodedChunk], parallel: bool) -
     }
     let pieces =
         chunks.iter().enumerate().flat_map(|(index, chunk)| chunk.pieces.iter().map(move |piece| (index, piece)));
-    let join = Join { chunks, pieces: pieces.collect(), narrow_limit: scan.narrow_limit, parallel };
+    let join = Join { scan, chunks, pieces: pieces.collect(), parallel };
     let mut nodes = leaf.layers.iter().map(|layer| join.layer(layer)).collect::<Result<Vec<_>>>()?;
     let own = nodes.last_mut().unwrap();
     own.buffers = match leaf.output {
@@ -46,7 +46,7 @@ pub fn join(scan: &Scan, leaf: &Leaf, chunks: &[DecodedChunk], parallel: bool) -
                 },
             )?]
         }
-        Output::Strings { is_large } => join.strings(if is_large { 8 } else { 4 })?,
+        Output::Strings { offset_bytes } => join.strings(offset_bytes)?,
         Output::Views => join.views()?,
         Output::Dictionary => {
             let (codes, dictionary) = join.dictionary(leaf)?;
@@ -110,7 +110,7 @@ impl<'a> Join<'a> {
 
     fn offsets(&self, least_width: u32, of_piece: impl Fn(&Piece) -> &OffsetBuffer<i64> + Sync) -> Result<Buffer> {
         let starts = starts(self.pieces.iter().map(|(_, piece)| of_piece(piece).last() as usize));
-        let width = if *starts.last().unwrap() > self.narrow_limit { 8 } else { least_width };
+        let width = self.scan.offset_bytes(least_width, *starts.last().unwrap());
         self.fill(
             |piece| (of_piece(piece).len() - 1) * width as usize,
             width as usize,
@@ -203,7 +203,7 @@ impl<'a> Join<'a> {
             },
         )?;
         let starts = starts(entries.iter().map(|entry| entry.len()));
-        let width = if *starts.last().unwrap() > self.narrow_limit { 8 } else { 4 };
+        let width = self.scan.offset_bytes(4, *starts.last().unwrap());
         let mut offsets = HostMemory::new(starts.len() as u64 * u64::from(width))?;
         store(offsets.bytes(), width, starts.into_iter());
         let len = entries.len() as u64;

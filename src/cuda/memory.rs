@@ -42,7 +42,7 @@ pub struct DeviceBuffer {
 }
 
 /// Copies read whole words, so a few bytes after every buffer are readable.
-fn padded(num_bytes: u64) -> u64 {
+pub fn padded(num_bytes: u64) -> u64 {
     (num_bytes + 8).next_multiple_of(ALIGNMENT)
 }
 

@@ -12,7 +12,7 @@ mod stream;
 mod work;
 
 pub use device::{Device, Presence};
-pub use memory::{DeviceBuffer, Meter, Slabs};
+pub use memory::{DeviceBuffer, Meter, Slabs, padded};
 pub use ring::SLOT_BYTES;
 pub use span::Span;
 pub use stream::{Stream, Wait};

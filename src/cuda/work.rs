@@ -131,10 +131,9 @@ impl<'a> Work<'a> {
         self.scratch.peek(self.stream, num_bytes)
     }
 
-    /// Keeps a buffer until the work is done.
-    pub fn keep(&mut self, buffer: DeviceBuffer) -> Span<u8> {
-        self.kept.push(buffer);
-        self.kept.last().unwrap().span
+    /// Nothing that a launch uses may be freed before the wait, not even after an error.
+    pub fn keep(&mut self, buffer: &DeviceBuffer) {
+        self.kept.push(buffer.clone());
     }
 
     /// Scratch memory that will hold `items`.

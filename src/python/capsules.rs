@@ -11,64 +11,87 @@ use crate::table::{Location, Table};
 
 pub type Capsule<'py> = Bound<'py, PyCapsule>;
 
+#[pyclass(frozen, module = "warpquet._native")]
 pub struct Export {
-    field: FieldRef,
-    array: ArrowArray,
-    location: Location,
-}
-
-pub fn table_field(table: &Table) -> FieldRef {
-    let fields = DataType::Struct(table.schema.fields.clone());
-    Field::new("", fields, false).with_metadata(table.schema.metadata.clone()).into()
-}
-
-pub fn schema<'py>(py: Python<'py>, field: &Field) -> PyResult<Capsule<'py>> {
-    PyCapsule::new_with_value(py, ArrowSchema::new(field)?, c"arrow_schema")
+    table: Table,
+    is_column: bool,
 }
 
 impl Export {
-    pub fn of_table(table: &Table) -> Self {
-        Self { field: table_field(table), array: ArrowArray::of_table(table), location: table.location }
+    pub fn of_table(table: Table) -> Self {
+        Self { table, is_column: false }
     }
 
     /// Of a table's only column.
-    pub fn of_column(table: &Table) -> Self {
-        let column = &table.columns[0];
-        Self { field: column.field.clone(), array: ArrowArray::of_array(column), location: table.location }
+    pub fn of_column(table: Table) -> Self {
+        Self { table, is_column: true }
     }
 
-    /// The data keeps its own types, which the protocol allows, but a request for other fields is refused.
-    pub fn for_request(self, requested: Option<Capsule>) -> PyResult<Self> {
-        if let (Some(capsule), DataType::Struct(fields)) = (requested, self.field.data_type()) {
-            // SAFETY: a capsule of this name holds such a struct.
-            let schema = unsafe { capsule.pointer_checked(Some(c"arrow_schema"))?.cast::<ArrowSchema>().as_ref() };
-            let (wanted, own) = (schema.n_children as usize, fields.len());
-            if wanted != own {
-                return Err(PyValueError::new_err(format!("the requested schema has {wanted} fields, and not {own}")));
-            }
+    fn field(&self) -> FieldRef {
+        let schema = &self.table.schema;
+        if self.is_column {
+            return schema.fields[0].clone();
         }
-        Ok(self)
+        Field::new("", DataType::Struct(schema.fields.clone()), false).with_metadata(schema.metadata.clone()).into()
     }
 
-    pub fn array(self, py: Python, on_device: bool) -> PyResult<(Capsule, Capsule)> {
+    /// The host's interfaces get a copy of data that is on a GPU.
+    fn data(&self, py: Python, on_device: bool) -> PyResult<(ArrowArray, Location)> {
+        let table = if on_device { &self.table } else { &py.detach(|| self.table.to(None, &Default::default()))? };
+        let array = if self.is_column { ArrowArray::of_array(&table.columns[0]) } else { ArrowArray::of_table(table) };
+        Ok((array, table.location))
+    }
+}
+
+#[pymethods]
+impl Export {
+    fn schema<'py>(&self, py: Python<'py>) -> PyResult<Capsule<'py>> {
+        schema(py, &self.field())
+    }
+
+    fn array<'py>(
+        &self,
+        py: Python<'py>,
+        requested: Option<Capsule>,
+        on_device: bool,
+    ) -> PyResult<(Capsule<'py>, Capsule<'py>)> {
+        let field = self.field();
+        check_request(&field, requested)?;
+        let (array, location) = self.data(py, on_device)?;
         let array = if on_device {
-            PyCapsule::new_with_value(py, ArrowDeviceArray::new(self.array, self.location), c"arrow_device_array")
+            PyCapsule::new_with_value(py, ArrowDeviceArray::new(array, location), c"arrow_device_array")
         } else {
-            PyCapsule::new_with_value(py, self.array, c"arrow_array")
+            PyCapsule::new_with_value(py, array, c"arrow_array")
         };
-        Ok((schema(py, &self.field)?, array?))
+        Ok((schema(py, &field)?, array?))
     }
 
-    pub fn stream(self, py: Python, on_device: bool) -> PyResult<Capsule> {
-        let Self { field, array, location } = self;
+    fn stream<'py>(&self, py: Python<'py>, requested: Option<Capsule>, on_device: bool) -> PyResult<Capsule<'py>> {
+        let field = self.field();
+        check_request(&field, requested)?;
+        let (array, location) = self.data(py, on_device)?;
         if on_device {
-            PyCapsule::new_with_value(
-                py,
-                ArrowDeviceArrayStream::new(field, array, location),
-                c"arrow_device_array_stream",
-            )
+            let stream = ArrowDeviceArrayStream::new(field, array, location);
+            PyCapsule::new_with_value(py, stream, c"arrow_device_array_stream")
         } else {
             PyCapsule::new_with_value(py, ArrowArrayStream::new(field, array, location), c"arrow_array_stream")
         }
     }
+}
+
+fn schema<'py>(py: Python<'py>, field: &Field) -> PyResult<Capsule<'py>> {
+    PyCapsule::new_with_value(py, ArrowSchema::new(field)?, c"arrow_schema")
+}
+
+/// The data keeps its own types, which the protocol allows, but a request for other fields is refused.
+fn check_request(field: &Field, requested: Option<Capsule>) -> PyResult<()> {
+    if let (Some(capsule), DataType::Struct(fields)) = (requested, field.data_type()) {
+        // SAFETY: a capsule of this name holds such a struct.
+        let schema = unsafe { capsule.pointer_checked(Some(c"arrow_schema"))?.cast::<ArrowSchema>().as_ref() };
+        let (wanted, own) = (schema.n_children as usize, fields.len());
+        if wanted != own {
+            return Err(PyValueError::new_err(format!("the requested schema has {wanted} fields, and not {own}")));
+        }
+    }
+    Ok(())
 }

@@ -4,8 +4,8 @@ use arrow_schema::{DataType, Field};
 use pyo3::exceptions::{PyKeyError, PyTypeError};
 use pyo3::prelude::*;
 
-use super::capsules::{self, Capsule, Export};
-use super::table::{Table, exported};
+use super::capsules::Export;
+use super::table::Table;
 use super::tensor::Tensor;
 use crate::table::{self, Array};
 
@@ -83,7 +83,7 @@ impl Column {
         let Array { buffers, len, .. } = self.array();
         match self.array().data_type() {
             Utf8 | Binary | LargeUtf8 | LargeBinary | List(_) | LargeList(_) | ListView(_) | LargeListView(_)
-            | Map(..) => Ok(Tensor::new(&buffers[0], &signed_integer(buffers[0].len() / (len + 1)), vec![len + 1])),
+            | Map(..) => Ok(Tensor::new(&buffers[0], &signed_integer(buffers[0].offset_bytes(*len)), vec![len + 1])),
             _ => Err(self.lacks("offsets")),
         }
     }
@@ -133,25 +133,7 @@ impl Column {
         Err(pyo3::exceptions::PyValueError::new_err(format!("column {name:?} {reason}")))
     }
 
-    fn export_schema<'py>(&self, py: Python<'py>) -> PyResult<Capsule<'py>> {
-        capsules::schema(py, &self.array().field)
-    }
-
-    fn export_array<'py>(
-        &self,
-        py: Python<'py>,
-        requested: Option<Capsule>,
-        on_device: bool,
-    ) -> PyResult<(Capsule<'py>, Capsule<'py>)> {
-        Export::of_column(&exported(py, &self.0, on_device)?).for_request(requested)?.array(py, on_device)
-    }
-
-    fn export_stream<'py>(
-        &self,
-        py: Python<'py>,
-        requested: Option<Capsule>,
-        on_device: bool,
-    ) -> PyResult<Capsule<'py>> {
-        Export::of_column(&exported(py, &self.0, on_device)?).for_request(requested)?.stream(py, on_device)
+    fn export(&self) -> Export {
+        Export::of_column(self.0.clone())
     }
 }

@@ -12,6 +12,8 @@ mod tensor;
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
+    use super::capsules::Export;
+    #[pymodule_export]
     use super::column::Column;
     #[pymodule_export]
     use super::process::{describe, memory_info, release_memory, warm_up};

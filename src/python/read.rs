@@ -1,4 +1,4 @@
-//! `read_parquet`, and what it reports.
+//! `read_parquet`, and the other calls that open sources.
 
 use std::collections::HashSet;
 use std::path::PathBuf;

@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 
-use super::capsules::{self, Capsule, Export};
+use super::capsules::Export;
 use super::column::Column;
 use super::process::{destination, device_name};
 use crate::scan::metadata;
@@ -10,11 +10,6 @@ use crate::table;
 
 #[pyclass(frozen, module = "warpquet._native")]
 pub struct Table(pub table::Table);
-
-/// The host's interfaces get a copy of data that is on a GPU.
-pub fn exported(py: Python, table: &table::Table, on_device: bool) -> PyResult<table::Table> {
-    Ok(if on_device { table.clone() } else { py.detach(|| table.to(None, &Default::default()))? })
-}
 
 #[pymethods]
 impl Table {
@@ -64,25 +59,7 @@ impl Table {
         Ok(Self(py.detach(|| self.0.head_on_host(num_rows))?))
     }
 
-    fn export_schema<'py>(&self, py: Python<'py>) -> PyResult<Capsule<'py>> {
-        capsules::schema(py, &capsules::table_field(&self.0))
-    }
-
-    fn export_array<'py>(
-        &self,
-        py: Python<'py>,
-        requested: Option<Capsule>,
-        on_device: bool,
-    ) -> PyResult<(Capsule<'py>, Capsule<'py>)> {
-        Export::of_table(&exported(py, &self.0, on_device)?).for_request(requested)?.array(py, on_device)
-    }
-
-    fn export_stream<'py>(
-        &self,
-        py: Python<'py>,
-        requested: Option<Capsule>,
-        on_device: bool,
-    ) -> PyResult<Capsule<'py>> {
-        Export::of_table(&exported(py, &self.0, on_device)?).for_request(requested)?.stream(py, on_device)
+    fn export(&self) -> Export {
+        Export::of_table(self.0.clone())
     }
 }

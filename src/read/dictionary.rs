@@ -5,14 +5,14 @@ use super::prefix_sums;
 use crate::cuda::abi::{TILE_VALUES, UnifyJob};
 use crate::cuda::{Jobs, Slabs, Wait, Work, kernels};
 use crate::error::Result;
-use crate::scan::Leaf;
+use crate::scan::{Leaf, Scan};
 use crate::table::{Buffer, Decoded, code_bytes};
 
 /// Words of results for each column.
 pub const RESULTS: u64 = 2;
 
 /// A column comes with entry numbers for its values, and with all its chunks' entries for its dictionary.
-pub fn unify(columns: Vec<(&Leaf, &mut Decoded)>, narrow_limit: u64, slabs: &mut Slabs, work: &mut Work) -> Result<()> {
+pub fn unify(scan: &Scan, columns: Vec<(&Leaf, &mut Decoded)>, slabs: &mut Slabs, work: &mut Work) -> Result<()> {
     if columns.is_empty() {
         return Ok(());
     }
@@ -45,8 +45,7 @@ pub fn unify(columns: Vec<(&Leaf, &mut Decoded)>, narrow_limit: u64, slabs: &mut
     let (mut entry_tiles, mut code_tiles) = (Jobs::default(), Jobs::default());
     for ((leaf, column), (job, totals)) in columns.into_iter().zip(jobs) {
         let [len, num_bytes] = totals.map(|word| results.get(word));
-        let (code_bytes, offset_bytes) =
-            (code_bytes(leaf.index_type(), len), if num_bytes > narrow_limit { 8 } else { 4 });
+        let (code_bytes, offset_bytes) = (code_bytes(leaf.index_type(), len), scan.offset_bytes(4, num_bytes));
         let mut take = |num_bytes| slabs.take(work.stream, num_bytes).map(Buffer::Device);
         let (codes, offsets) = (take(column.len * u64::from(code_bytes))?, take((len + 1) * u64::from(offset_bytes))?);
         let data = take(num_bytes)?;
@@ -63,7 +62,7 @@ pub fn unify(columns: Vec<(&Leaf, &mut Decoded)>, narrow_limit: u64, slabs: &mut
         let merged = Decoded { len, buffers: vec![offsets, data], ..Decoded::default() };
         let entries = column.dictionary.replace(merged.into()).unwrap();
         for replaced in std::mem::replace(&mut column.buffers, vec![codes]).into_iter().chain(entries.buffers) {
-            work.keep(replaced.into_device());
+            work.keep(replaced.device());
         }
     }
     work.launch(kernels::write_dictionary, entry_tiles)?;

@@ -18,8 +18,6 @@ struct Finish<'a> {
     moves: Jobs<MoveJob>,
     list_checks: Jobs<SpreadJob>,
     checked_lists: Vec<String>,
-    /// Nothing that a launch uses may be freed before the wait, not even after an error.
-    in_use: Vec<Buffer>,
 }
 
 /// The columns of a wide table are closed by many threads.
@@ -35,7 +33,7 @@ impl<'a> Shared<'a> {
 
 pub fn finish(scan: &Scan, outputs: Outputs, stream: &Stream) -> Result<Vec<Array>> {
     let (slabs, moves, list_checks) = Default::default();
-    let finish = Finish { work: Work::new(stream), slabs, moves, list_checks, checked_lists: vec![], in_use: vec![] };
+    let finish = Finish { work: Work::new(stream), slabs, moves, list_checks, checked_lists: vec![] };
     let (leaves, mut shared) = (&scan.layout.leaves, Shared(Mutex::new(finish)));
     let close = |(leaf, output): (_, Mutex<_>)| close_leaf(leaf, output.into_inner(), scan.num_rows, &shared);
     let mut decoded = threads::map(leaves.iter().zip(outputs.leaves).collect(), scan.layout.is_wide(), close)?;
@@ -47,7 +45,7 @@ pub fn finish(scan: &Scan, outputs: Outputs, stream: &Stream) -> Result<Vec<Arra
         finish.work.prepare(dictionary::RESULTS * dictionaries.len() as u64, 0)?;
     }
     finish.launch_moves()?;
-    dictionary::unify(dictionaries, scan.narrow_limit, &mut finish.slabs, &mut finish.work)?;
+    dictionary::unify(scan, dictionaries, &mut finish.slabs, &mut finish.work)?;
 
     // Launches only start in `run`, so an error here leaves none running.
     let arrays = table::assemble(scan, decoded, &shared)?;
@@ -85,7 +83,7 @@ fn close_leaf(leaf: &Leaf, output: LeafOutput, num_rows: u64, shared: &Shared) -
         Ok(vec![offsets, close(output.string_data, output.string_bytes, 1)?])
     };
     match leaf.output {
-        Output::Strings { is_large } => own.buffers = strings(own.len, if is_large { 8 } else { 4 })?,
+        Output::Strings { offset_bytes } => own.buffers = strings(own.len, offset_bytes)?,
         Output::Dictionary => {
             let len = output.num_entries;
             own.dictionary = Some(Decoded { len, buffers: strings(len, 8)?, ..Decoded::default() }.into());
@@ -105,19 +103,19 @@ impl Finish<'_> {
     }
 
     fn take(&mut self, num_bytes: u64) -> Result<Buffer> {
-        let buffer = Buffer::Device(self.slabs.take(self.work.stream, num_bytes)?);
-        self.in_use.push(buffer.clone());
-        Ok(buffer)
+        let buffer = self.slabs.take(self.work.stream, num_bytes)?;
+        self.work.keep(&buffer);
+        Ok(Buffer::Device(buffer))
     }
 
     fn rows_job(&mut self, offsets: &Buffer, num_lists: u64, list_size: u64) -> SpreadJob {
-        self.in_use.push(offsets.clone());
+        self.work.keep(offsets.device());
         SpreadJob {
             rows: offsets.span(),
             from: Span::EMPTY,
             to: Span::EMPTY,
             list_size,
-            row_offset_bytes: (offsets.len() / (num_lists + 1)) as u32,
+            row_offset_bytes: offsets.offset_bytes(num_lists) as u32,
             item_bytes: 0,
             holds_offsets: 0,
             column: self.checked_lists.len() as u32,
@@ -135,7 +133,7 @@ impl Finisher for Shared<'_> {
     }
 
     fn sizes(&self, offsets: &Buffer, num_lists: u64) -> Result<Buffer> {
-        let width = offsets.len() / (num_lists + 1);
+        let width = offsets.offset_bytes(num_lists);
         self.with(|finish| {
             let sizes = finish.take(num_lists * width)?;
             move_items(&mut finish.moves, Movement::Sizes, offsets.span(), sizes.span(), width, num_lists);
@@ -157,7 +155,7 @@ impl Finisher for Shared<'_> {
         self.with(|finish| {
             finish.launch_list_checks()?;
             finish.launch_moves()?;
-            finish.in_use.push(items.clone());
+            finish.work.keep(items.device());
             let spread = finish.take(growing::num_bytes(count, item_bytes))?;
             let (rows, mut jobs) = (finish.rows_job(&lists.buffers[0], lists.len, size), Jobs::default());
             let (from, to, holds_offsets) = (items.span(), spread.span(), holds_offsets.into());

@@ -129,7 +129,7 @@ impl Growing {
                 (end - segment.first) * scale,
             );
             end = segment.first;
-            work.keep(segment.buffer);
+            work.keep(&segment.buffer);
         }
         Ok(exact(joined, len, width))
     }

@@ -32,13 +32,7 @@ pub fn decompress(read: &Read, mut pages: Vec<Page>, is_alone: bool, work: &mut 
         (work.scratch(num_bytes)?, None)
     };
 
-    let mut group_bytes = padded_bytes(&pages[0]);
-    let groups = pages.chunk_by_mut(|_, next| {
-        let fits = group_bytes + padded_bytes(next) <= share;
-        group_bytes = padded_bytes(next) + if fits { group_bytes } else { 0 };
-        fits
-    });
-    let tasks = groups.map(|group| {
+    let tasks = pages.chunk_by_mut(threads::tasks_within(share, padded_bytes)).map(|group| {
         let to = rest.take(group.iter().map(padded_bytes).sum());
         (group, to, staged.as_mut().and_then(|staged| staged.split_off_mut(..to.len as usize)))
     });

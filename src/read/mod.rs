@@ -2,7 +2,8 @@
 //!
 //! `load` -> `decompress` -> `index` -> (sizes come back) -> `outputs` -> `write`
 //!
-//! Waves share nothing but the outputs, in which they take their places in the order of each column. `finish` closes those.
+//! Waves share nothing but the outputs, in which they take their places in the order of each column.
+//! `finish` closes those.
 
 mod bare_upload;
 mod decompress;

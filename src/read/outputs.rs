@@ -136,7 +136,6 @@ impl<'a> Outputs<'a> {
             slots.expected = if depth == 0 { scan.num_rows.max(slots.needed) } else { slots.expected.min(bound) };
             slots
         };
-        let offset_width = |least: u32, largest: u64| if largest > scan.narrow_limit { 8 } else { least };
 
         let mut place =
             Place { first_slots: output.num_slots.clone(), ends_leaf: levels_left == 0, ..Place::default() };
@@ -147,7 +146,7 @@ impl<'a> Outputs<'a> {
                 validity = written.validity.reserve(slots(layer.depth), BITS, slabs, stream)?;
             }
             if let Some(least) = layer.offset_bytes {
-                offsets.width = offset_width(least, slots(layer.depth + 1).needed);
+                offsets.width = scan.offset_bytes(least, slots(layer.depth + 1).needed);
                 offsets.bytes =
                     written.offsets.reserve(slots(layer.depth).with_closing_item(), offsets.width, slabs, stream)?;
             }
@@ -160,8 +159,8 @@ impl<'a> Outputs<'a> {
         let bytes = growth(output.string_bytes, demand.string_bytes, level_share.max(byte_share));
         let entries = growth(output.num_entries, demand.num_entries, level_share);
         let strings = match leaf.output {
-            Output::Strings { is_large } => {
-                Some((slots(leaf.max_repetition), offset_width(if is_large { 8 } else { 4 }, bytes.needed)))
+            Output::Strings { offset_bytes } => {
+                Some((slots(leaf.max_repetition), scan.offset_bytes(offset_bytes, bytes.needed)))
             }
             Output::Dictionary if entries.needed >= u64::from(NONE / 4) => {
                 let (file, column) = (scan.name(), &leaf.path);

@@ -4,10 +4,9 @@ use arrow_schema::TimeUnit::{self, *};
 
 use super::thrift::{BYTE, Cursor, I32, Parsed, STRUCT, TRUE};
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Annotation {
     /// Also for ENUM, BSON, INTERVAL, geometry and all that is unknown: they read as their physical types.
-    #[default]
     None,
     Null,
     String,

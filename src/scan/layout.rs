@@ -11,7 +11,7 @@ pub enum Output {
     Null,
     Boolean,
     Fixed { conversion: Conversion, width: u32, parameter: u64 },
-    Strings { is_large: bool },
+    Strings { offset_bytes: u32 },
     Views,
     Dictionary,
 }
@@ -28,7 +28,6 @@ pub struct Layer {
 }
 
 /// A leaf's values, as they are stored and as they come out.
-#[derive(Clone)]
 pub struct Values {
     pub column: usize,
     pub path: String,
@@ -37,7 +36,6 @@ pub struct Values {
     pub output: Output,
 }
 
-#[derive(Clone)]
 pub enum Shape {
     Leaf(Values),
     /// A struct without leaves, of which the file stores nothing. Its fields are absent too.
@@ -50,7 +48,6 @@ pub enum Shape {
     },
 }
 
-#[derive(Clone)]
 pub struct Node {
     pub field: FieldRef,
     pub shape: Shape,

@@ -82,8 +82,8 @@ pub fn output(data_type: &DataType, physical: Physical) -> Output {
     let width = match data_type {
         Null => return Output::Null,
         Boolean => return Output::Boolean,
-        Utf8 | Binary => return Output::Strings { is_large: false },
-        LargeUtf8 | LargeBinary => return Output::Strings { is_large: true },
+        Utf8 | Binary => return Output::Strings { offset_bytes: 4 },
+        LargeUtf8 | LargeBinary => return Output::Strings { offset_bytes: 8 },
         Utf8View | BinaryView => return Output::Views,
         Dictionary(..) => return Output::Dictionary,
         FixedSizeBinary(width) => *width as u32,

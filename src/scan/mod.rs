@@ -55,7 +55,7 @@ pub struct Scan {
     pub layout: Layout,
     pub num_rows: u64,
     pub verify_checksums: bool,
-    pub narrow_limit: u64,
+    narrow_limit: u64,
 }
 
 impl Scan {
@@ -111,6 +111,11 @@ impl Scan {
             }
         }
         Ok(chunks)
+    }
+
+    /// The bytes of an offset that must reach `largest`, in a type whose offsets have `least`.
+    pub fn offset_bytes(&self, least: u32, largest: u64) -> u32 {
+        if largest > self.narrow_limit { 8 } else { least }
     }
 
     pub fn num_row_groups(&self) -> usize {

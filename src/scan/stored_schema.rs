@@ -39,8 +39,8 @@ impl StoredSchema {
     }
 
     pub fn field(&self, index: usize) -> Result<Field> {
-        let Table { bytes, .. } = self.schema()?;
-        let table = self.schema()?.vector(1).and_then(|(start, _)| Table::behind(bytes, start + 4 * index));
+        let schema = self.schema()?;
+        let table = schema.vector(1).and_then(|(start, _)| Table::behind(schema.bytes, start + 4 * index));
         self.within_budget(|budget| field(table?, 0, budget))
     }
 

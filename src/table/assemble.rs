@@ -71,10 +71,6 @@ struct Assembler<'a> {
     finisher: &'a dyn Finisher,
 }
 
-fn offset_bytes(offsets: &Buffer, len: u64) -> u32 {
-    (offsets.len() / (len + 1)) as u32
-}
-
 fn retyped(field: &FieldRef, data_type: DataType) -> FieldRef {
     if *field.data_type() == data_type { field.clone() } else { Arc::new((**field).clone().with_data_type(data_type)) }
 }
@@ -125,7 +121,7 @@ impl Assembler<'_> {
     /// Gives lists their final layout, and every type the width that its buffers have.
     fn specialise(&mut self, mut array: Array) -> Result<Array> {
         use DataType::*;
-        let is_wide = |array: &Array| offset_bytes(&array.buffers[0], array.len) == 8;
+        let is_wide = |array: &Array| array.buffers[0].offset_bytes(array.len) == 8;
         if let FixedSizeList(_, size) = *array.data_type() {
             let size = size as u64;
             self.finisher.check_sizes(&array.buffers[0], array.len, size, array.field.name())?;
@@ -198,7 +194,7 @@ impl Assembler<'_> {
             }
             other => match other.primitive_width() {
                 Some(width) => (Some(width as u32), false),
-                None => (Some(offset_bytes(&element.buffers[0], element.len)), true),
+                None => (Some(element.buffers[0].offset_bytes(element.len) as u32), true),
             },
         };
         if let Some(item_bytes) = item_bytes {

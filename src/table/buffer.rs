@@ -28,6 +28,11 @@ impl Buffer {
         }
     }
 
+    /// The bytes of one offset, if these are the offsets of `len` lists or strings.
+    pub fn offset_bytes(&self, len: u64) -> u64 {
+        self.len() / (len + 1)
+    }
+
     pub fn slice(&self, first: u64, num_bytes: u64) -> Self {
         match self {
             Self::Host(buffer) => Self::Host(buffer.slice_with_length(first as usize, num_bytes as usize)),
@@ -42,18 +47,15 @@ impl Buffer {
         }
     }
 
-    pub fn span(&self) -> Span<u8> {
-        match self {
-            Self::Device(buffer) => buffer.span,
-            Self::Host(_) => unreachable!("a table's buffers are all in one place"),
-        }
-    }
-
-    pub fn into_device(self) -> DeviceBuffer {
+    pub fn device(&self) -> &DeviceBuffer {
         match self {
             Self::Device(buffer) => buffer,
             Self::Host(_) => unreachable!("a table's buffers are all in one place"),
         }
+    }
+
+    pub fn span(&self) -> Span<u8> {
+        self.device().span
     }
 
     pub fn mark_exported(&self) {

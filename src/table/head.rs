@@ -25,7 +25,7 @@ fn integer(bytes: &[u8]) -> u64 {
 fn head(array: &Array, len: u64) -> Result<Array> {
     use DataType::*;
     let items = |index: usize, count: u64, width: u64| fetch(&array.buffers[index], 0, count * width);
-    let offset_bytes = || array.buffers[0].len() / (array.len + 1);
+    let offset_bytes = || array.buffers[0].offset_bytes(array.len);
     let offsets = || {
         let offsets = items(0, len + 1, offset_bytes())?;
         Ok::<_, crate::error::Error>((integer(&offsets.host()[(len * offset_bytes()) as usize..]), offsets))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Buffer, HostMemory, Location, Table};
-use crate::cuda::{Device, DeviceBuffer, Meter, SLOT_BYTES, Stream, Wait};
+use crate::cuda::{Device, Meter, SLOT_BYTES, Stream, Wait, padded};
 use crate::error::Result;
 use crate::threads;
 
@@ -46,22 +46,15 @@ fn upload(buffers: &[&Buffer], device: &'static Device, meter: &Arc<Meter>) -> R
     let _entered = device.enter()?;
     device.reclaim_exports()?;
     let stream = Stream::lease(device, meter.clone())?;
-    let padded = |buffer: &Buffer| (buffer.len() + 8).next_multiple_of(256);
-    let mut group_bytes = buffers.first().map_or(0, |first| padded(first));
-    let groups = buffers.chunk_by(|_, next| {
-        let fits = group_bytes + padded(next) <= SLOT_BYTES as u64;
-        group_bytes = padded(next) + if fits { group_bytes } else { 0 };
-        fits
-    });
-
+    let padded_bytes = |buffer: &&Buffer| padded(buffer.len());
     let (mut uploaded, mut slots) = (Vec::new(), Vec::new());
-    for group in groups {
-        let allocation = stream.allocate(group.iter().map(|buffer| padded(buffer)).sum())?;
+    for group in buffers.chunk_by(threads::tasks_within(SLOT_BYTES as u64, padded_bytes)) {
+        let allocation = stream.allocate(group.iter().map(padded_bytes).sum())?;
         let (mut start, mut pieces) = (0, Vec::new());
         for buffer in group {
             uploaded.push(Buffer::Device(allocation.slice(start, buffer.len())));
             pieces.push((start as usize, buffer.host().as_slice()));
-            start += padded(buffer);
+            start += padded_bytes(buffer);
         }
         if let [(_, large)] = pieces[..] {
             for (piece, first) in large.chunks(SLOT_BYTES).zip((0..).step_by(SLOT_BYTES)) {
@@ -85,15 +78,11 @@ fn upload(buffers: &[&Buffer], device: &'static Device, meter: &Arc<Meter>) -> R
 /// Neighbours in a slab are copied as one range.
 fn download(buffers: &[&Buffer], device: &'static Device) -> Result<Vec<Buffer>> {
     const WIDEST_GAP: u64 = 64 << 10;
-    let on_device = |index: usize| -> &DeviceBuffer {
-        let Buffer::Device(buffer) = buffers[index] else { unreachable!("a table's buffers are all in one place") };
-        buffer
-    };
     let end = |index: usize| buffers[index].address() + buffers[index].len();
     let mut order: Vec<_> = (0..buffers.len()).collect();
     order.sort_unstable_by_key(|&index| buffers[index].address());
     let is_near = |&a: &usize, &b: &usize| {
-        on_device(a).shares_allocation_with(on_device(b)) && buffers[b].address() <= end(a) + WIDEST_GAP
+        buffers[a].device().shares_allocation_with(buffers[b].device()) && buffers[b].address() <= end(a) + WIDEST_GAP
     };
     let mut ranges = Vec::new();
     for members in order.chunk_by(is_near) {
