@@ -69,20 +69,23 @@ impl Nvrtc {
     }
 }
 
-fn abi_header() -> String {
+fn abi_header(path: &Path) -> String {
     let mut config = cbindgen::Config { no_includes: true, pragma_once: true, ..Default::default() };
     config.export.exclude.push("Span".into());
     // No function mentions the types, so each must be asked for.
-    let abi = fs::read_to_string("src/cuda/abi.rs").unwrap();
+    let abi = fs::read_to_string(path).unwrap();
     let declared = abi.lines().filter_map(|line| line.strip_prefix("pub struct ").or(line.strip_prefix("pub enum ")));
     config.export.include = declared.map(|rest| rest.split([' ', '<']).next().unwrap().into()).collect();
     let mut header = Vec::new();
-    cbindgen::Builder::new().with_config(config).with_src("src/cuda/abi.rs").generate().unwrap().write(&mut header);
+    cbindgen::Builder::new().with_config(config).with_src(path).generate().unwrap().write(&mut header);
     String::from_utf8(header).unwrap()
 }
 
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path())
+}
+
 fn read_sources() -> Sources {
-    let entries = |folder: &Path| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let name = |path: &Path| path.strip_prefix("kernels").unwrap().to_str().unwrap().to_owned();
     let files = entries(Path::new("kernels")).filter(|path| path.is_dir()).flat_map(|folder| entries(&folder));
     files.map(|path| (name(&path), fs::read_to_string(&path).unwrap())).collect()
@@ -97,20 +100,23 @@ fn hash_with_includes(name: &str, sources: &Sources, hasher: &mut DefaultHasher)
 
 fn main() {
     println!("cargo::rerun-if-changed=kernels");
-    println!("cargo::rerun-if-changed=src/cuda/abi.rs");
+    println!("cargo::rerun-if-changed=src/cuda/abi");
     println!("cargo::rerun-if-env-changed=WARPQUET_TARGETS");
     let out = PathBuf::from(env::var("OUT_DIR").unwrap());
     let targets = env::var("WARPQUET_TARGETS").unwrap_or(ALL_TARGETS.into());
     let mut sources = read_sources();
-    sources.insert("abi.h".into(), abi_header());
 
     // Images are kept beside the build's products, where clippy and the tests share them, and the simulator
-    // finds the header.
+    // finds the headers.
     let features = if env::var_os("CARGO_FEATURE_BOUNDS_CHECKS").is_some() { "checked" } else { "plain" };
     let cache = out.ancestors().nth(3).unwrap().join("kernels");
-    fs::create_dir_all(&cache).unwrap();
-    if !fs::read_to_string(cache.join("abi.h")).is_ok_and(|header| header == sources["abi.h"]) {
-        fs::write(cache.join("abi.h"), &sources["abi.h"]).unwrap();
+    fs::create_dir_all(cache.join("abi")).unwrap();
+    for path in entries(Path::new("src/cuda/abi")).filter(|path| !path.ends_with("mod.rs")) {
+        let (name, header) = (format!("abi/{}.h", path.file_stem().unwrap().display()), abi_header(&path));
+        if !fs::read_to_string(cache.join(&name)).is_ok_and(|written| written == header) {
+            fs::write(cache.join(&name), &header).unwrap();
+        }
+        sources.insert(name, header);
     }
 
     let (mut table, mut missing) = (String::new(), Vec::new());

@@ -19,6 +19,10 @@ pub enum Error {
     Argument(String),
     #[error("{0}")]
     UnknownName(String),
+    #[error("{0}")]
+    WrongType(String),
+    #[error("the call was cancelled")]
+    Cancelled,
     #[error("{}: {cause}", path.display())]
     Io { path: PathBuf, cause: std::io::Error },
 }

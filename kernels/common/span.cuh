@@ -64,7 +64,7 @@ struct Span {
 
 using Bytes = Span<u8>;
 
-#include "abi.h"
+#include "abi/read.h"
 
 // The aligned words around a page's bytes, which reach into its padding.
 struct Words {

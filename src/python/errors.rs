@@ -1,6 +1,6 @@
 //! The exception for each kind of error.
 
-use pyo3::exceptions::{PyKeyError, PyOSError, PyValueError};
+use pyo3::exceptions::{PyKeyError, PyKeyboardInterrupt, PyOSError, PyTypeError, PyValueError};
 use pyo3::{PyErr, import_exception};
 
 use crate::error::Error;
@@ -21,6 +21,8 @@ impl From<Error> for PyErr {
             Error::Device(message) => DeviceError::new_err(message),
             Error::Argument(message) => PyValueError::new_err(message),
             Error::UnknownName(message) => PyKeyError::new_err(message),
+            Error::WrongType(message) => PyTypeError::new_err(message),
+            Error::Cancelled => PyKeyboardInterrupt::new_err(()),
             // Python picks the subclass by the number.
             Error::Io { path, cause } => {
                 let message = cause.to_string();

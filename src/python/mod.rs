@@ -5,27 +5,20 @@ mod column;
 mod errors;
 mod process;
 mod read;
+mod sources;
 mod stats;
 mod table;
 mod tensor;
+mod write;
 
-#[pyo3::pymodule]
-mod _native {
-    #[pymodule_export]
-    use super::capsules::Export;
-    #[pymodule_export]
-    use super::column::Column;
-    #[pymodule_export]
-    use super::process::{describe, memory_info, release_memory, warm_up};
-    #[pymodule_export]
-    use super::read::{read, read_metadata, upload_only};
-    #[pymodule_export]
-    use super::stats::Stats;
-    #[pymodule_export]
-    use super::table::Table;
-    #[pymodule_export]
-    use super::tensor::Tensor;
+use pyo3::prelude::*;
 
-    #[pymodule_export]
-    const VERSION: &str = env!("CARGO_PKG_VERSION");
+#[pymodule]
+fn _native(module: &Bound<PyModule>) -> PyResult<()> {
+    process::register(module)?;
+    read::register(module)?;
+    sources::register(module)?;
+    table::register(module)?;
+    write::register(module)?;
+    module.add("VERSION", env!("CARGO_PKG_VERSION"))
 }

@@ -66,3 +66,11 @@ pub fn describe() -> PyResult<Vec<(String, String)>> {
     }
     Ok(facts)
 }
+
+pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(describe, module)?)?;
+    module.add_function(wrap_pyfunction!(memory_info, module)?)?;
+    module.add_function(wrap_pyfunction!(release_memory, module)?)?;
+    module.add_function(wrap_pyfunction!(warm_up, module)?)?;
+    Ok(())
+}

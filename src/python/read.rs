@@ -95,3 +95,11 @@ pub fn upload_only(py: Python, sources: Vec<Source>) -> PyResult<()> {
     let inputs = inputs(sources);
     Ok(py.detach(|| crate::read::upload_only(inputs, Device::get(Device::current_ordinal())?))?)
 }
+
+pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_class::<Stats>()?;
+    module.add_function(wrap_pyfunction!(read, module)?)?;
+    module.add_function(wrap_pyfunction!(read_metadata, module)?)?;
+    module.add_function(wrap_pyfunction!(upload_only, module)?)?;
+    Ok(())
+}

@@ -63,3 +63,11 @@ impl Table {
         Export::of_table(self.0.clone())
     }
 }
+
+pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_class::<Export>()?;
+    module.add_class::<Column>()?;
+    module.add_class::<Table>()?;
+    module.add_class::<super::tensor::Tensor>()?;
+    Ok(())
+}

@@ -1,4 +1,4 @@
-# Builds the simulated driver from the kernels' own sources. The extension's build has written abi.h.
+# Builds the simulated driver from the kernels' own sources. The extension's build has written abi/.
 ROOT := ../..
 OUT := $(ROOT)/target/simulator
 KERNELS := $(wildcard $(ROOT)/kernels/*/*.cu)

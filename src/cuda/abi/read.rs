@@ -1,8 +1,8 @@
-//! What the host and the kernels share. cbindgen turns this file into `abi.h`.
+//! The batch that every kernel takes, and the jobs of the kernels that read.
 
 use bytemuck::NoUninit;
 
-use super::span::Span;
+use crate::cuda::Span;
 
 /// Marks an absent index.
 pub const NONE: u32 = 0xffff_ffff;

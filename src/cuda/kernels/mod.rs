@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 
 use parking_lot::Mutex;
 
-use super::abi::*;
+use super::abi::{DECOMPRESS_SHARED_PER_THREAD, TILE_THREADS};
 use super::driver::{Handle, call, sys};
 use crate::error::{Result, bail};
 
@@ -30,14 +30,19 @@ pub struct Entry {
 
 pub struct Kernel<Job>(pub(super) Entry, PhantomData<Job>);
 
+impl<Job> Kernel<Job> {
+    const fn new(module: &'static str, name: &'static str, grid: Grid) -> Self {
+        Self(Entry { module, name, grid }, PhantomData)
+    }
+}
+
 macro_rules! kernels {
     ($($module:ident { $($name:ident($job:ty): $grid:expr;)* })*) => {
         $($(
             #[allow(non_upper_case_globals)]
-            pub const $name: Kernel<$job> =
-                Kernel(Entry { module: stringify!($module), name: stringify!($name), grid: $grid }, PhantomData);
+            pub const $name: super::Kernel<$job> = super::Kernel::new(stringify!($module), stringify!($name), $grid);
         )*)*
-        pub const ALL: &[Entry] = &[$($($name.0,)*)*];
+        pub(super) const ALL: &[super::Entry] = &[$($($name.0,)*)*];
     };
 }
 
@@ -48,75 +53,16 @@ const fn blocks(threads: u32) -> Grid {
     Grid::Blocks { threads }
 }
 
-kernels! {
-    checksum { checksum(CrcJob): WARPS; }
-    snappy { snappy(DecompressJob): DECOMPRESSORS; }
-    snappy_split {
-        snappy_measure(SplitSnappyJob): DECOMPRESSORS;
-        snappy_link(SplitSnappyJob): DECOMPRESSORS;
-        snappy_fragments(SplitSnappyJob): DECOMPRESSORS;
-        snappy_retry(SplitSnappyJob): DECOMPRESSORS;
-    }
-    lz4 { lz4(DecompressJob): DECOMPRESSORS; }
-    gzip { gzip(DecompressJob): DECOMPRESSORS; }
-    zstd_tables { zstd_tables(ZstdJob): blocks(64); }
-    zstd_entropy { zstd_entropy(ZstdEntropyJob): blocks(128); }
-    zstd_expand { zstd_expand(ZstdJob): blocks(128); }
-    zstd_execute { zstd_execute(ZstdJob): DECOMPRESSORS; }
-    open_pages { open_pages(u32): WARPS; }
-    runs {
-        index_runs(RunsJob): blocks(RUN_THREADS);
-        index_long_runs(RunsJob): blocks(LONG_RUN_THREADS);
-        expand_runs(RunsJob): WARPS;
-    }
-    levels {
-        count_levels(u32): WARPS;
-        write_layers(LayerJob): WARPS;
-    }
-    scan {
-        scan_tiles(ScanJob): WARPS;
-        sum_tiles(SumJob): WARPS;
-        add_tile_sums(SumJob): WARPS;
-    }
-    values {
-        write_values(ValuesJob): WARPS;
-        convert_values(ValuesJob): WARPS;
-    }
-    plain_strings {
-        measure_strings(IndexStringsJob): blocks(STRING_THREADS);
-        link_strings(IndexStringsJob): blocks(STRING_THREADS);
-        index_strings(IndexStringsJob): blocks(STRING_THREADS);
-    }
-    strings {
-        size_strings(StringsJob): WARPS;
-        write_offsets(StringsJob): WARPS;
-        copy_strings(StringsJob): WARPS;
-    }
-    byte_stream_split {
-        unsplit_streams(UnsplitJob): WARPS;
-        adopt_plain_values(UnsplitJob): WARPS;
-    }
-    delta_binary {
-        index_deltas(DeltaJob): blocks(RUN_THREADS);
-        unpack_deltas(DeltaJob): WARPS;
-    }
-    delta_strings {
-        check_lengths(DeltaJob): WARPS;
-        place_delta_strings(DeltaJob): WARPS;
-        rebuild_delta_strings(DeltaJob): WARPS;
-    }
-    move { move_items(MoveJob): WARPS; }
-    fixed_size_lists {
-        check_list_sizes(SpreadJob): WARPS;
-        spread_slots(SpreadJob): WARPS;
-    }
-    dictionary {
-        hash_entries(UnifyJob): WARPS;
-        mark_first_entries(UnifyJob): WARPS;
-        write_dictionary(UnifyJob): WARPS;
-        write_codes(UnifyJob): WARPS;
-    }
-}
+pub mod compress;
+pub mod encode;
+pub mod measure;
+mod read;
+pub mod select;
+pub mod validate;
+
+pub use read::*;
+
+const FAMILIES: &[&[Entry]] = &[read::ALL, compress::ALL, encode::ALL, measure::ALL, select::ALL, validate::ALL];
 
 #[repr(C, align(8))]
 struct Aligned<T: ?Sized>(T);
@@ -171,7 +117,7 @@ impl Modules {
     }
 
     pub fn load_all(&self) -> Result<()> {
-        ALL.iter().try_for_each(|entry| self.launch(entry, 0).map(drop))
+        FAMILIES.iter().copied().flatten().try_for_each(|entry| self.launch(entry, 0).map(drop))
     }
 
     pub fn launch(&self, entry: &Entry, num_tiles: u32) -> Result<Launch> {

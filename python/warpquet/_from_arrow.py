@@ -1,0 +1,1 @@
+"""`from_arrow`: makes a `Table` of other libraries' data."""

@@ -1,0 +1,1 @@
+"""`scan_parquet` and `Scan`."""

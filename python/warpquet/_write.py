@@ -1,0 +1,1 @@
+"""`write_parquet` and `ParquetWriter`."""

@@ -1,0 +1,1 @@
+//! Compresses pages with kernels.

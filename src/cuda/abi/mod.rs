@@ -1,0 +1,10 @@
+//! What the host and the kernels share. cbindgen turns each file, such as `encode.rs`, into `abi/encode.h`.
+
+pub mod compress;
+pub mod encode;
+pub mod measure;
+mod read;
+pub mod select;
+pub mod validate;
+
+pub use read::*;

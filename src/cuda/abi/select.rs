@@ -1,0 +1,1 @@
+//! The jobs of the kernels that select, compare and convert rows.

@@ -1,0 +1,3 @@
+//! The kernels that encode columns.
+
+kernels! {}

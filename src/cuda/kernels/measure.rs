@@ -1,0 +1,3 @@
+//! The kernels that measure rows for the writer.
+
+kernels! {}

@@ -1,0 +1,74 @@
+//! The kernels that read.
+
+use super::{DECOMPRESSORS, WARPS, blocks};
+use crate::cuda::abi::*;
+
+kernels! {
+    checksum { checksum(CrcJob): WARPS; }
+    snappy { snappy(DecompressJob): DECOMPRESSORS; }
+    snappy_split {
+        snappy_measure(SplitSnappyJob): DECOMPRESSORS;
+        snappy_link(SplitSnappyJob): DECOMPRESSORS;
+        snappy_fragments(SplitSnappyJob): DECOMPRESSORS;
+        snappy_retry(SplitSnappyJob): DECOMPRESSORS;
+    }
+    lz4 { lz4(DecompressJob): DECOMPRESSORS; }
+    gzip { gzip(DecompressJob): DECOMPRESSORS; }
+    zstd_tables { zstd_tables(ZstdJob): blocks(64); }
+    zstd_entropy { zstd_entropy(ZstdEntropyJob): blocks(128); }
+    zstd_expand { zstd_expand(ZstdJob): blocks(128); }
+    zstd_execute { zstd_execute(ZstdJob): DECOMPRESSORS; }
+    open_pages { open_pages(u32): WARPS; }
+    runs {
+        index_runs(RunsJob): blocks(RUN_THREADS);
+        index_long_runs(RunsJob): blocks(LONG_RUN_THREADS);
+        expand_runs(RunsJob): WARPS;
+    }
+    levels {
+        count_levels(u32): WARPS;
+        write_layers(LayerJob): WARPS;
+    }
+    scan {
+        scan_tiles(ScanJob): WARPS;
+        sum_tiles(SumJob): WARPS;
+        add_tile_sums(SumJob): WARPS;
+    }
+    values {
+        write_values(ValuesJob): WARPS;
+        convert_values(ValuesJob): WARPS;
+    }
+    plain_strings {
+        measure_strings(IndexStringsJob): blocks(STRING_THREADS);
+        link_strings(IndexStringsJob): blocks(STRING_THREADS);
+        index_strings(IndexStringsJob): blocks(STRING_THREADS);
+    }
+    strings {
+        size_strings(StringsJob): WARPS;
+        write_offsets(StringsJob): WARPS;
+        copy_strings(StringsJob): WARPS;
+    }
+    byte_stream_split {
+        unsplit_streams(UnsplitJob): WARPS;
+        adopt_plain_values(UnsplitJob): WARPS;
+    }
+    delta_binary {
+        index_deltas(DeltaJob): blocks(RUN_THREADS);
+        unpack_deltas(DeltaJob): WARPS;
+    }
+    delta_strings {
+        check_lengths(DeltaJob): WARPS;
+        place_delta_strings(DeltaJob): WARPS;
+        rebuild_delta_strings(DeltaJob): WARPS;
+    }
+    move { move_items(MoveJob): WARPS; }
+    fixed_size_lists {
+        check_list_sizes(SpreadJob): WARPS;
+        spread_slots(SpreadJob): WARPS;
+    }
+    dictionary {
+        hash_entries(UnifyJob): WARPS;
+        mark_first_entries(UnifyJob): WARPS;
+        write_dictionary(UnifyJob): WARPS;
+        write_codes(UnifyJob): WARPS;
+    }
+}

@@ -1,0 +1,3 @@
+//! The kernels that select, compare and convert rows.
+
+kernels! {}

@@ -1,0 +1,3 @@
+//! The kernels that validate text.
+
+kernels! {}

@@ -1,0 +1,1 @@
+//! Checks that text is UTF-8.
