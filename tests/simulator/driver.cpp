@@ -185,6 +185,13 @@ Status cuEventSynchronize(Event* event) {
   IN_CONTEXT;
   return wait_for(*event), SUCCESS;
 }
+Status cuStreamWaitEvent(Stream* stream, Event* event, unsigned) {
+  IN_CONTEXT;
+  stream->queue.push_back([marks = event->marks] {
+    for (const auto& [other, count] : marks) other->run_until(count);
+  });
+  return SUCCESS;
+}
 Status cuEventQuery(Event* event) {
   IN_CONTEXT;
   for (const auto& [stream, count] : event->marks) {
@@ -246,6 +253,24 @@ Status cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t size, Stream* str
 Status cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t size, Stream* stream) {
   IN_CONTEXT;
   return queue_copy(stream, to, from, size, from, to);
+}
+Status cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t size, Stream* stream) {
+  IN_CONTEXT;
+  stream->queue.push_back([=] {
+    for (const void* end : {from, (const void*)to}) {
+      require_inside(driver.device_memory, (uint64_t)end, size, "a copy leaves its device allocation");
+    }
+    memcpy(to, from, size);
+  });
+  return SUCCESS;
+}
+Status cuMemsetD8Async(void* to, unsigned char byte, size_t size, Stream* stream) {
+  IN_CONTEXT;
+  stream->queue.push_back([=] {
+    require_inside(driver.device_memory, (uint64_t)to, size, "a fill leaves its device allocation");
+    memset(to, byte, size);
+  });
+  return SUCCESS;
 }
 
 // For tests: "launches", "waits" (those that had to run a kernel), "uploads", or the launches of one kernel.

@@ -26,10 +26,10 @@ switch_stack:
 
 namespace sim {
 
-constexpr size_t MAX_THREADS = 512, MAX_SHARED = 96 << 10;
+constexpr size_t MAX_THREADS = 1024, MAX_SHARED = 96 << 10;
 constexpr size_t STACK_BYTES = (64 << 10) + 320;  // the odd size spreads the stacks over the cache's sets
 
-Index thread_index, block_index;
+Index thread_index, block_index, block_size;
 alignas(16) unsigned char dynamic_shared[MAX_SHARED];
 
 namespace {
@@ -45,7 +45,8 @@ alignas(16) char stacks[MAX_THREADS][STACK_BYTES];
 Warp warps[MAX_THREADS / 32];
 Warp* warp;
 uint32_t waiting_turn, at_collective, at_barrier;  // sets of the current warp's lanes
-bool descending, any_flag, barrier_result;
+bool descending;
+unsigned num_flags, barrier_result;
 void* scheduler;
 Kernel kernel;
 const char* kernel_name = "";
@@ -92,8 +93,8 @@ void run_block(unsigned threads) {
   }
   const unsigned num_warps = threads / 32, first = random() % num_warps;
   descending = random() >> 8 & 1;
-  for (bool any_alive = true; any_alive; barrier_result = any_flag) {
-    any_alive = any_flag = false;
+  for (bool any_alive = true; any_alive; barrier_result = num_flags) {
+    any_alive = false, num_flags = 0;
     for (unsigned turn = 0; turn < num_warps; turn++) {
       warp = &warps[(first + (descending ? num_warps - turn : turn)) % num_warps];
       if (warp->alive) run_warp();
@@ -105,7 +106,7 @@ void run_block(unsigned threads) {
 }  // namespace
 
 void run_grid(Kernel function, const char* name, Argument batch, unsigned blocks, unsigned threads, size_t shared) {
-  kernel = function, kernel_name = name, argument = batch;
+  kernel = function, kernel_name = name, argument = batch, block_size.x = threads;
   if (blocks == 0 || threads % 32 || threads > MAX_THREADS || shared > MAX_SHARED) die("no such launch is possible");
   std::vector<unsigned> order(blocks);
   std::iota(order.begin(), order.end(), 0);
@@ -126,8 +127,8 @@ const uint64_t* exchange(uint64_t value) {
   return given;
 }
 
-bool barrier(bool flag) {
-  any_flag |= flag;
+unsigned barrier(bool flag) {
+  num_flags += flag;
   at_barrier = 1;
   yield();
   return barrier_result;

@@ -16,7 +16,7 @@ struct Index {
   unsigned x;
 };
 
-extern Index thread_index, block_index;
+extern Index thread_index, block_index, block_size;
 extern unsigned char dynamic_shared[];
 
 // Blocks, warps and lanes take their turns in a seeded random order.
@@ -25,8 +25,8 @@ void run_grid(Kernel kernel, const char* name, Argument argument, unsigned block
 // Waits for the warp, and returns what each lane gave. A lane that has exited gives 0.
 const uint64_t* exchange(uint64_t value);
 
-// Waits for the block, and returns whether any thread gave true.
-bool barrier(bool flag);
+// Waits for the block, and returns how many threads gave true.
+unsigned barrier(bool flag);
 
 [[noreturn]] void die(const char* problem, const char* file = "", int line = 0);
 

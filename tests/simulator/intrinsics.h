@@ -10,11 +10,14 @@
 #define __global__
 #define __device__
 #define __forceinline__ inline
+#define __noinline__
+#define __constant__
 #define __launch_bounds__(...)
 #define __shared__ static  // one block runs at a time
 
 #define threadIdx ::sim::thread_index
 #define blockIdx ::sim::block_index
+#define blockDim ::sim::block_size
 using sim::dynamic_shared;
 
 [[noreturn]] inline void bounds_failure(const char* file, int line) { sim::die("out of bounds", file, line); }
@@ -37,9 +40,30 @@ T max(A a, B b) {
   return (T)a < (T)b ? (T)b : (T)a;
 }
 
+template <class To, class From>
+To with_bits_of(From value) {
+  To same{};
+  __builtin_memcpy(&same, &value, min(sizeof(To), sizeof(From)));
+  return same;
+}
+inline unsigned __float_as_uint(float x) { return with_bits_of<unsigned>(x); }
+inline int __float_as_int(float x) { return with_bits_of<int>(x); }
+inline float __uint_as_float(unsigned x) { return with_bits_of<float>(x); }
+inline float __int_as_float(int x) { return with_bits_of<float>(x); }
+inline long long __double_as_longlong(double x) { return with_bits_of<long long>(x); }
+inline double __longlong_as_double(long long x) { return with_bits_of<double>(x); }
+#define __log2f __builtin_log2f
+
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __clz(unsigned x) { return x ? __builtin_clz(x) : 32; }
 inline int __ffs(unsigned x) { return __builtin_ffs(x); }
+inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
+inline int __clzll(unsigned long long x) { return x ? __builtin_clzll(x) : 64; }
+inline int __ffsll(unsigned long long x) { return __builtin_ffsll(x); }
+inline unsigned __umulhi(unsigned a, unsigned b) { return (uint64_t)a * b >> 32; }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+  return (unsigned __int128)a * b >> 64;
+}
 inline long long __mul64hi(long long a, long long b) { return (__int128)a * b >> 64; }
 
 inline unsigned __brev(unsigned x) {
@@ -50,6 +74,7 @@ inline unsigned __brev(unsigned x) {
 
 inline uint64_t joined(unsigned low, unsigned high) { return (uint64_t)high << 32 | low; }
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) { return joined(low, high) >> by % 32; }
+inline unsigned __funnelshift_rc(unsigned low, unsigned high, unsigned by) { return joined(low, high) >> min(by, 32u); }
 inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) { return joined(low, high) << by % 32 >> 32; }
 inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned by) {
   return joined(low, high) << min(by, 32u) >> 32;
@@ -67,18 +92,25 @@ inline int __dp4a(int a, int b, int sum) {
 }
 
 inline void __syncthreads() { sim::barrier(false); }
-inline int __syncthreads_or(int flag) { return sim::barrier(flag); }
+inline int __syncthreads_or(int flag) { return sim::barrier(flag) != 0; }
+inline int __syncthreads_and(int flag) { return sim::barrier(!flag) == 0; }
+inline int __syncthreads_count(int flag) { return sim::barrier(flag); }
 inline void __syncwarp() { sim::exchange(0); }
 
 // The kernels use only full masks.
 template <class T>
 T __shfl_sync(unsigned, T value, unsigned lane) {
-  return sim::exchange(value)[lane % 32];
+  return with_bits_of<T>(sim::exchange(with_bits_of<uint64_t>(value))[lane % 32]);
 }
 template <class T>
 T __shfl_up_sync(unsigned mask, T value, unsigned distance) {
   const unsigned lane = threadIdx.x % 32;
   return __shfl_sync(mask, value, lane < distance ? lane : lane - distance);
+}
+template <class T>
+T __shfl_down_sync(unsigned mask, T value, unsigned distance) {
+  const unsigned lane = threadIdx.x % 32;
+  return __shfl_sync(mask, value, lane + distance < 32 ? lane + distance : lane);
 }
 template <class T>
 T __shfl_xor_sync(unsigned mask, T value, unsigned bits) {
@@ -93,7 +125,8 @@ inline unsigned lanes_that_gave(uint64_t own, uint64_t wanted) {
 }
 inline unsigned __ballot_sync(unsigned, bool flag) { return lanes_that_gave(flag, 1); }
 inline int __any_sync(unsigned, bool flag) { return lanes_that_gave(flag, 1) != 0; }
-inline unsigned __match_any_sync(unsigned, unsigned value) { return lanes_that_gave(value, value); }
+inline int __all_sync(unsigned, bool flag) { return lanes_that_gave(!flag, 1) == 0; }
+inline unsigned __match_any_sync(unsigned, uint64_t value) { return lanes_that_gave(value, value); }
 
 template <class T>
 T replace(T* address, std::common_type_t<T> value) {
@@ -111,6 +144,9 @@ ATOMIC(atomicAnd, by&* address)
 ATOMIC(atomicOr, *address | by)
 ATOMIC(atomicXor, *address ^ by)
 ATOMIC(atomicMin, min(*address, by))
+ATOMIC(atomicMax, max(*address, by))
+ATOMIC(atomicSub, *address - by)
+ATOMIC(atomicExch, by)
 template <class T>
 T atomicCAS(T* address, std::common_type_t<T> expected, std::common_type_t<T> value) {
   return replace(address, *address == expected ? value : *address);
