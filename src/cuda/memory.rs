@@ -34,11 +34,16 @@ impl Drop for Allocation {
     }
 }
 
+enum Owner {
+    Pool(Allocation),
+    Foreign { device: &'static Device, _owner: Box<dyn Send + Sync> },
+}
+
 /// A range of device memory that keeps its allocation alive.
 #[derive(Clone)]
 pub struct DeviceBuffer {
     pub span: Span<u8>,
-    allocation: Arc<Allocation>,
+    owner: Arc<Owner>,
 }
 
 /// Copies read whole words, so a few bytes after every buffer are readable.
@@ -52,24 +57,40 @@ impl DeviceBuffer {
         let size = block.num_bytes;
         meter.peak_device_bytes.fetch_max(meter.device_bytes.fetch_add(size, Relaxed) + size, Relaxed);
         let allocation = Allocation { device, block, meter: meter.clone(), was_exported: AtomicBool::new(false) };
-        Ok(Self { span: Span::new(block.address, num_bytes), allocation: Arc::new(allocation) })
+        Ok(Self { span: Span::new(block.address, num_bytes), owner: Arc::new(Owner::Pool(allocation)) })
+    }
+
+    /// Another library's memory. The last reference drops `owner`, on whichever thread that is.
+    ///
+    /// # Safety
+    /// `span` must be memory of `device` for as long as `owner` lives.
+    pub unsafe fn foreign(device: &'static Device, span: Span<u8>, owner: impl Send + Sync + 'static) -> Self {
+        Self { span, owner: Arc::new(Owner::Foreign { device, _owner: Box::new(owner) }) }
+    }
+
+    /// Foreign memory has no padding, so no kernel may read beyond its ends.
+    pub fn is_foreign(&self) -> bool {
+        matches!(*self.owner, Owner::Foreign { .. })
     }
 
     pub fn slice(&self, first: u64, num_bytes: u64) -> Self {
-        Self { span: self.span.slice(first, num_bytes), allocation: self.allocation.clone() }
+        Self { span: self.span.slice(first, num_bytes), owner: self.owner.clone() }
     }
 
     pub fn device(&self) -> &'static Device {
-        self.allocation.device
+        let (Owner::Pool(Allocation { device, .. }) | Owner::Foreign { device, .. }) = *self.owner;
+        device
     }
 
     pub fn shares_allocation_with(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.allocation, &other.allocation)
+        Arc::ptr_eq(&self.owner, &other.owner)
     }
 
     /// Notes that streams of other libraries may use the memory.
     pub fn mark_exported(&self) {
-        self.allocation.was_exported.store(true, Relaxed);
+        if let Owner::Pool(allocation) = &*self.owner {
+            allocation.was_exported.store(true, Relaxed);
+        }
     }
 }
 

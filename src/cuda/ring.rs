@@ -128,6 +128,12 @@ impl Slot<'_> {
         pinned.is_in_flight = true;
         pinned.copied.record(stream)
     }
+
+    /// Waits for the copies that `hold_for` has marked.
+    pub fn wait(&mut self) -> Result<()> {
+        let pinned = self.pinned.as_mut().unwrap();
+        pinned.copied.wait().inspect(|()| pinned.is_in_flight = false)
+    }
 }
 
 impl Drop for Slot<'_> {

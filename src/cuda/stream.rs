@@ -1,5 +1,6 @@
 //! A stream that one call has leased, and copies to and from its device.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 pub use super::driver::Wait;
@@ -69,14 +70,67 @@ impl Stream {
             // Uploads need the slots meanwhile.
             self.wait(wait)?;
         }
-        for (index, piece) in to.chunks_mut(SLOT_BYTES).enumerate() {
-            let mut slot = self.device.ring.take()?;
-            let address = from.address + (index * SLOT_BYTES) as u64;
-            call!(cuMemcpyDtoHAsync_v2(slot.bytes().as_mut_ptr().cast(), address, piece.len(), self.raw().0))?;
-            self.wait(Wait::Spin)?;
-            piece.copy_from_slice(&slot.bytes()[..piece.len()]);
-        }
-        Ok(())
+        let mut pieces = to.chunks_mut(SLOT_BYTES);
+        self.download_each([from], |bytes| {
+            pieces.next().unwrap().copy_from_slice(bytes);
+            Ok(())
+        })
+    }
+
+    /// Copies the spans, joined, behind all that is queued, and hands them to `consume` in order, a full slot at a
+    /// time. The next copies run meanwhile. None is in flight when this returns.
+    pub fn download_each(
+        &self,
+        spans: impl IntoIterator<Item = Span<u8>>,
+        mut consume: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        const SLOTS_IN_FLIGHT: usize = 4;
+        let mut spans = spans.into_iter().filter(|span| span.len > 0).peekable();
+        let mut in_flight = VecDeque::new();
+        let mut run = || loop {
+            while in_flight.len() < SLOTS_IN_FLIGHT && spans.peek().is_some() {
+                in_flight.push_back((self.device.ring.take()?, 0));
+                let (slot, used) = in_flight.back_mut().unwrap();
+                while let Some(span) = spans.peek_mut().filter(|_| *used < SLOT_BYTES) {
+                    let from = span.take(span.len.min((SLOT_BYTES - *used) as u64));
+                    let to = &mut slot.bytes()[*used..][..from.len as usize];
+                    call!(cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from.address, to.len(), self.raw().0))?;
+                    *used += to.len();
+                    spans.next_if(|rest| rest.len == 0);
+                }
+                if spans.peek().is_some() {
+                    slot.hold_for(self.raw())?;
+                }
+            }
+            let Some((mut slot, used)) = in_flight.pop_front() else { return Ok(()) };
+            // The last slot, which is often the only one, needs no event.
+            if in_flight.is_empty() { self.wait(Wait::Spin) } else { slot.wait() }?;
+            consume(&slot.bytes()[..used])?;
+        };
+        run().inspect_err(|_| _ = self.wait(Wait::Spin))
+    }
+
+    /// Queues a copy within the device to the start of `to`.
+    pub fn copy(&self, from: Span<u8>, to: Span<u8>) -> Result<()> {
+        call!(cuMemcpyDtoDAsync_v2(to.slice(0, from.len).address, from.address, from.len as usize, self.raw().0))
+    }
+
+    /// Queues the setting of every byte of `to`.
+    pub fn fill(&self, to: Span<u8>, byte: u8) -> Result<()> {
+        call!(cuMemsetD8Async(to.address, byte, to.len as usize, self.raw().0))
+    }
+
+    /// The `CUstream`, which a DLPack producer makes wait for its own work.
+    pub fn handle(&self) -> usize {
+        self.raw().0.addr()
+    }
+
+    /// Makes what is queued from now on wait for another library's event.
+    ///
+    /// # Safety
+    /// `event` must be a live `CUevent`.
+    pub unsafe fn wait_for_event(&self, event: *mut std::ffi::c_void) -> Result<()> {
+        call!(cuStreamWaitEvent(self.raw().0, event.cast(), 0))
     }
 
     pub fn wait(&self, wait: Wait) -> Result<()> {
