@@ -118,6 +118,10 @@ impl Scan {
         if largest > self.narrow_limit { 8 } else { least }
     }
 
+    pub fn rows_of_column(&self, _column: usize) -> u64 {
+        self.num_rows
+    }
+
     pub fn num_row_groups(&self) -> usize {
         self.row_groups.len()
     }
