@@ -1,14 +1,16 @@
 //! The process's private threads.
 
+use std::cell::Cell;
 use std::num::NonZero;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Arc, LazyLock, OnceLock};
+use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Threads that drive a stream each. A launch takes as long as its slowest page, so many must overlap, and CUDA
 /// has eight hardware queues by default.
@@ -25,9 +27,25 @@ pub fn upload_count() -> usize {
     count().min(12)
 }
 
+thread_local!(static IS_PRIVATE: Cell<bool> = const { Cell::new(false) });
+
+/// Whether this thread is warpquet's own, and so may run while the user's threads do anything.
+pub fn is_private() -> bool {
+    IS_PRIVATE.get()
+}
+
+/// Starts a private thread outside the pools.
+pub fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>> {
+    let started = std::thread::Builder::new().name(name.into()).spawn(|| {
+        IS_PRIVATE.set(true);
+        work()
+    });
+    started.map_err(|cause| Error::OutOfMemory(format!("the host has no room for another thread: {cause}")))
+}
+
 fn new_pool(name: &'static str, num_threads: usize) -> ThreadPool {
     let builder = ThreadPoolBuilder::new().num_threads(num_threads).thread_name(move |_| name.into());
-    builder.build().expect("cannot start threads")
+    builder.start_handler(|_| IS_PRIVATE.set(true)).build().expect("cannot start threads")
 }
 
 #[derive(Default)]

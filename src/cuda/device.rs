@@ -1,6 +1,7 @@
 //! The warm context: all that is kept for one GPU from read to read.
 
 use std::ffi::CStr;
+use std::marker::PhantomData;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, OnceLock};
 use std::thread::{self, Thread};
@@ -82,18 +83,29 @@ pub struct Device {
 }
 
 /// Keeps a device's context current on this thread, and then restores the caller's.
-pub struct Entered(std::marker::PhantomData<*const ()>);
+///
+/// Meanwhile, waits and allocations are allowed even if some thread is capturing a CUDA graph. By default they
+/// would ruin that capture, though they concern only our own streams.
+pub struct Entered {
+    capture_mode: sys::CUstreamCaptureMode,
+    stays_on_thread: PhantomData<*const ()>,
+}
 
 impl Entered {
     fn new(context: &Handle<sys::CUctx_st>) -> Result<Self> {
         refuse_if_forked()?;
         call!(cuCtxPushCurrent_v2(context.0))?;
-        Ok(Self(Default::default()))
+        let mut entered = Self {
+            capture_mode: sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED,
+            stays_on_thread: PhantomData,
+        };
+        call!(cuThreadExchangeStreamCaptureMode(&mut entered.capture_mode)).map(|()| entered)
     }
 }
 
 impl Drop for Entered {
     fn drop(&mut self) {
+        let _ = call!(cuThreadExchangeStreamCaptureMode(&mut self.capture_mode));
         let _ = call!(cuCtxPopCurrent_v2(&mut std::ptr::null_mut()));
     }
 }

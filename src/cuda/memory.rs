@@ -11,13 +11,34 @@ use crate::error::Result;
 /// What XLA gives its own buffers. It also covers cuDF's padding of bitmaps.
 const ALIGNMENT: u64 = 256;
 
+/// A limit on device memory that several calls share.
+pub trait Account: Send + Sync {
+    fn charge(&self, num_bytes: u64) -> Result<()>;
+    fn refund(&self, num_bytes: u64);
+}
+
 /// What one call has cost.
 #[derive(Default)]
 pub struct Meter {
+    account: Option<Arc<dyn Account>>,
     device_bytes: AtomicU64,
     pub peak_device_bytes: AtomicU64,
     pub kernel_launches: AtomicU64,
     pub host_waits: AtomicU64,
+}
+
+impl Meter {
+    pub fn charged_to(account: Arc<dyn Account>) -> Self {
+        Self { account: Some(account), ..Self::default() }
+    }
+
+    fn charge(&self, num_bytes: u64) -> Result<()> {
+        self.account.iter().try_for_each(|account| account.charge(num_bytes))
+    }
+
+    fn refund(&self, num_bytes: u64) {
+        self.account.iter().for_each(|account| account.refund(num_bytes));
+    }
 }
 
 struct Allocation {
@@ -31,6 +52,7 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         self.meter.device_bytes.fetch_sub(self.block.num_bytes, Relaxed);
         self.device.free(self.block, *self.was_exported.get_mut());
+        self.meter.refund(self.block.num_bytes);
     }
 }
 
@@ -53,7 +75,13 @@ pub fn padded(num_bytes: u64) -> u64 {
 
 impl DeviceBuffer {
     pub(super) fn new(device: &'static Device, meter: &Arc<Meter>, num_bytes: u64) -> Result<Self> {
-        let block = device.pool.allocate(device, padded(num_bytes))?;
+        let least = padded(num_bytes);
+        meter.charge(least)?;
+        let block = device.pool.allocate(device, least).inspect_err(|_| meter.refund(least))?;
+        meter.charge(block.num_bytes - least).inspect_err(|_| {
+            device.free(block, false);
+            meter.refund(least);
+        })?;
         let size = block.num_bytes;
         meter.peak_device_bytes.fetch_max(meter.device_bytes.fetch_add(size, Relaxed) + size, Relaxed);
         let allocation = Allocation { device, block, meter: meter.clone(), was_exported: AtomicBool::new(false) };

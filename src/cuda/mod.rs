@@ -2,6 +2,7 @@
 
 pub mod abi;
 mod device;
+mod drain;
 mod driver;
 pub mod kernels;
 mod memory;
@@ -12,7 +13,7 @@ mod stream;
 mod work;
 
 pub use device::{Device, Presence};
-pub use memory::{DeviceBuffer, Meter, Slabs, padded};
+pub use memory::{Account, DeviceBuffer, Meter, Slabs, padded};
 pub use ring::SLOT_BYTES;
 pub use span::Span;
 pub use stream::{Stream, Wait};

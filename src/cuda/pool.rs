@@ -122,8 +122,11 @@ impl Pool {
         if was_exported { blocks.unfenced.push(block) } else { blocks.keep(block) }
     }
 
-    /// This would break a graph capture, so it runs only inside a call that the user made.
+    /// This would break a graph capture, so it runs only on the user's thread, inside a call that the user made.
     pub fn fence_exports(&self, device: &Device) -> Result<()> {
+        if crate::threads::is_private() {
+            return Ok(());
+        }
         let exported = take(&mut self.blocks.lock().unfenced);
         if exported.is_empty() {
             return Ok(());

@@ -65,6 +65,7 @@ struct Driver {
 }& driver = *new Driver;
 
 thread_local unsigned context_depth = 0;
+thread_local int capture_mode = 0;
 
 uint64_t setting(const char* name, uint64_t otherwise) {
   const char* text = getenv(name);
@@ -133,6 +134,7 @@ Status cuCtxPushCurrent_v2(void*) { return context_depth++, SUCCESS; }
 Status cuCtxPopCurrent_v2(void**) { return context_depth ? (context_depth--, SUCCESS) : NO_CONTEXT; }
 Status cuCtxGetCurrent(void** context) { return give(context, context_depth ? &driver : nullptr); }
 Status cuCtxGetDevice(int* device) { return context_depth ? give(device, 0) : NO_CONTEXT; }
+Status cuThreadExchangeStreamCaptureMode(int* mode) { return std::swap(*mode, capture_mode), SUCCESS; }
 Status cuCtxRecordEvent(void*, Event* event) {
   IN_CONTEXT;
   return give(event, everything());
