@@ -2,7 +2,6 @@
 
 pub mod abi;
 mod device;
-mod drain;
 mod driver;
 pub mod kernels;
 mod memory;
