@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -25,7 +26,12 @@ pub enum Error {
     Cancelled,
     #[error("{}: {cause}", path.display())]
     Io { path: PathBuf, cause: std::io::Error },
+    #[error("{0}")]
+    Foreign(Foreign),
 }
+
+/// An exception from Python code that we called, on its way back to Python.
+pub type Foreign = Arc<dyn std::error::Error + Send + Sync>;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

@@ -1,7 +1,9 @@
 //! The exception for each kind of error.
 
+use std::sync::Arc;
+
 use pyo3::exceptions::{PyKeyError, PyKeyboardInterrupt, PyOSError, PyTypeError, PyValueError};
-use pyo3::{PyErr, import_exception};
+use pyo3::{PyErr, Python, import_exception};
 
 use crate::error::Error;
 
@@ -10,6 +12,12 @@ import_exception!(warpquet._errors, UnsupportedError);
 import_exception!(warpquet._errors, LimitError);
 import_exception!(warpquet._errors, OutOfMemoryError);
 import_exception!(warpquet._errors, DeviceError);
+
+impl From<PyErr> for Error {
+    fn from(error: PyErr) -> Self {
+        Self::Foreign(Arc::new(error))
+    }
+}
 
 impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
@@ -23,6 +31,10 @@ impl From<Error> for PyErr {
             Error::UnknownName(message) => PyKeyError::new_err(message),
             Error::WrongType(message) => PyTypeError::new_err(message),
             Error::Cancelled => PyKeyboardInterrupt::new_err(()),
+            Error::Foreign(cause) => match cause.downcast_ref::<PyErr>() {
+                Some(raised) => Python::attach(|py| raised.clone_ref(py)),
+                None => PyOSError::new_err(cause.to_string()),
+            },
             // Python picks the subclass by the number.
             Error::Io { path, cause } => {
                 let message = cause.to_string();

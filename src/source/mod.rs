@@ -1,77 +1,123 @@
-//! Where bytes come from: files and memory.
+//! Where bytes come from: local files, memory, and remote files.
 
+mod fetcher;
+mod input;
 mod listing;
+mod plan;
+mod remote;
+mod stamp;
 
 use std::borrow::Cow;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
-pub use listing::expand;
+pub use fetcher::{Fetcher, HELD_BYTES, hold};
+pub use input::{Input, Place};
+pub use listing::{expand, list};
+use plan::Planned;
+use remote::Remote;
+pub use remote::{RemoteFile, map};
+pub use stamp::Stamp;
 
-use crate::error::{Error, Result, bail};
-
-/// What a user names.
-pub enum Input {
-    Path(PathBuf),
-    Memory(Bytes),
-}
+use crate::error::{Error, Result};
 
 enum Content {
     Open(File),
     /// One of many files, which is opened again for each use so that descriptors do not run out.
     Closed,
     Memory(Bytes),
+    Remote(Remote),
+    /// Some ranges of a remote file, which a `Fetcher` brings before they are read.
+    Planned(Planned),
 }
 
 pub struct Source {
-    path: PathBuf,
+    input: Input,
     pub len: u64,
     content: Content,
     bytes_read: AtomicU64,
 }
 
-fn io_error(path: &Path) -> impl FnOnce(std::io::Error) -> Error {
-    |cause| Error::Io { path: path.into(), cause }
+fn io_error(name: &str) -> impl FnOnce(std::io::Error) -> Error {
+    move |cause| Error::Io { path: name.into(), cause }
 }
 
 impl Source {
     pub fn open(input: Input) -> Result<Self> {
-        let (path, len, content) = match input {
-            Input::Memory(bytes) => ("<bytes>".into(), bytes.len() as u64, Content::Memory(bytes)),
-            Input::Path(path) => {
-                let file = File::open(&path).map_err(io_error(&path))?;
-                let len = file.metadata().map_err(io_error(&path))?.len();
-                (path, len, Content::Open(file))
-            }
+        let local = |file: std::io::Result<File>| {
+            let file = file.map_err(io_error(input.name()))?;
+            let metadata = file.metadata().map_err(io_error(input.name()))?;
+            input.pin(&metadata).map(|()| (metadata.len(), Content::Open(file)))
         };
-        Ok(Self { path, len, content, bytes_read: AtomicU64::new(0) })
+        let (len, content) = match input.place() {
+            Place::Memory(bytes) => (bytes.len() as u64, Content::Memory(bytes.clone())),
+            Place::Path(path) => local(File::open(path))?,
+            Place::Descriptor(file) => local(file.try_clone())?,
+            Place::Remote(file) => Remote::open(file).map(|(len, remote)| (len, Content::Remote(remote)))?,
+        };
+        Ok(Self::new(input, len, content))
     }
 
-    pub fn name(&self) -> std::path::Display<'_> {
-        self.path.display()
+    fn new(input: Input, len: u64, content: Content) -> Self {
+        Self { input, len, content, bytes_read: AtomicU64::new(0) }
     }
 
-    /// Reads the whole file now, so that later reads cost no system call.
+    pub fn input(&self) -> &Input {
+        &self.input
+    }
+
+    pub fn name(&self) -> &str {
+        self.input.name()
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.remote_file().is_some()
+    }
+
+    fn remote_file(&self) -> Option<&Arc<dyn RemoteFile>> {
+        match (&self.content, self.input.place()) {
+            (Content::Remote(_) | Content::Planned(_), Place::Remote(file)) => Some(file),
+            _ => None,
+        }
+    }
+
+    /// Reads a whole local file now, so that later reads cost no system call.
     pub fn load(&mut self) -> Result<()> {
         if let Content::Open(_) = self.content {
-            self.content = Content::Memory(self.reader()?.bytes(0, self.len as usize)?.into_owned().into());
+            let bytes = self.reader()?.bytes(0, self.len as usize)?.into_owned();
+            self.check_unchanged()?;
+            self.content = Content::Memory(bytes.into());
         }
         Ok(())
     }
 
+    /// Lets go of what thousands of files cannot each keep.
     pub fn close(&mut self) {
-        if let Content::Open(_) = self.content {
-            self.content = Content::Closed;
+        match (&mut self.content, self.input.place()) {
+            (Content::Open(_), Place::Path(_)) => self.content = Content::Closed,
+            (Content::Remote(remote), _) => remote.forget_tail(),
+            _ => {}
         }
     }
 
+    /// Bytes that were read before this succeeds belong to the footer that was read at first.
+    pub fn check_unchanged(&self) -> Result<()> {
+        let metadata = match (&self.content, self.input.place()) {
+            (Content::Open(file), _) => file.metadata(),
+            (Content::Closed, Place::Path(path)) => fs::metadata(path),
+            (_, Place::Remote(file)) if remote::has_changed(file)? => return Err(self.input.changed()),
+            _ => return Ok(()),
+        };
+        self.input.pin(&metadata.map_err(io_error(self.name()))?)
+    }
+
     pub fn reader(&self) -> Result<Reader<'_>> {
-        let reopened = match self.content {
-            Content::Closed => Some(File::open(&self.path).map_err(io_error(&self.path))?),
+        let reopened = match (&self.content, self.input.place()) {
+            (Content::Closed, Place::Path(path)) => Some(File::open(path).map_err(io_error(self.name()))?),
             _ => None,
         };
         Ok(Reader { source: self, reopened })
@@ -100,14 +146,14 @@ impl<'a> Reader<'a> {
                 to.copy_from_slice(&bytes[position as usize..][..to.len()]);
                 return Ok(());
             }
+            Content::Remote(remote) => return remote.read_into(position, to),
+            Content::Planned(planned) => return planned.read_into(position, to),
             Content::Open(file) => file,
             Content::Closed => self.reopened.as_ref().unwrap(),
         };
         match file.read_exact_at(to, position) {
-            Err(cause) if cause.kind() == ErrorKind::UnexpectedEof => {
-                bail!(Corrupt, "{}: the file became shorter while it was read", self.source.name())
-            }
-            result => result.map_err(io_error(&self.source.path)),
+            Err(cause) if cause.kind() == ErrorKind::UnexpectedEof => Err(self.source.input.changed()),
+            result => result.map_err(io_error(self.source.name())),
         }
     }
 

@@ -1,0 +1,213 @@
+"""The files that the extension reads by ranges. Its threads call these methods side by side."""
+
+from __future__ import annotations
+
+import errno
+import os
+import tempfile
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import IO, TYPE_CHECKING, Any, ClassVar
+from weakref import WeakValueDictionary
+
+from warpquet._errors import CorruptFileError
+
+if TYPE_CHECKING:
+    from warpquet._stores import Store
+
+# What file systems call the marks of a version, the best first. A listing may give other ones than `info` does.
+VERSION_MARKS = (
+    *("generation", "ETag", "etag", "blob_id", "Content-MD5", "Digest", "CRC"),
+    *("mtime", "LastModified", "Last-Modified", "last_modified", "updated", "modification_time", "created"),
+)
+RETRY_SECONDS = (0.1, 0.4, 1.6)
+
+
+class RemoteFile(ABC):
+    is_serial = False
+    name: str
+
+    @abstractmethod
+    def open(self) -> int:
+        """Gives the size. It notes the file's version the first time, and afterwards refuses any other."""
+
+    @abstractmethod
+    def has_changed(self) -> bool: ...
+
+    @abstractmethod
+    def read_some(self, start: int, end: int) -> bytes: ...
+
+    def read(self, start: int, end: int) -> bytes:
+        parts = []
+        while start < end:
+            parts.append(self.read_some(start, end))
+            if not 0 < len(parts[-1]) <= end - start:
+                problem = f"A read of {end - start} bytes at {start} gave {len(parts[-1])}"
+                raise self.changed() if self.has_changed() else OSError(errno.EIO, problem, self.name)
+            start += len(parts[-1])
+        return b"".join(parts)
+
+    def changed(self) -> CorruptFileError:
+        return CorruptFileError(f"{self.name}: the file has changed since its footer was read; open it again")
+
+
+class StoredFile(RemoteFile):
+    def __init__(self, store: Store, path: str, info: Mapping[str, Any] | None, was_opened: bool = False) -> None:
+        self.name = store.name(path)
+        self._store = store
+        self._path = path
+        self._version = _version(info) if info and info.get("size") is not None else None
+        self._was_opened = was_opened
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._store, self._path, self._version, self._was_opened)
+
+    def open(self) -> int:
+        if self._version is None:
+            self._version = _version(self._info())
+        elif self._was_opened and self.has_changed():
+            raise self.changed()
+        self._was_opened = True
+        return self._size()
+
+    def has_changed(self) -> bool:
+        first, now = self._version or {}, _version(self._info())
+        marks = [mark for mark in VERSION_MARKS if mark in first and mark in now]
+        return any(first.get(mark) != now.get(mark) for mark in ["size", *marks[:1]])
+
+    def read_some(self, start: int, end: int) -> bytes:
+        fs = self._store.fs
+        if fs.async_impl:
+            return bytes(self._store.call(self._path, fs.cat_file, self._path, start=start, end=end))
+        return self._store.call(self._path, self._read_opened, start, end)
+
+    def _read_opened(self, start: int, end: int) -> bytes:
+        """The plain `cat_file` reads ahead by megabytes, and in some file systems all callers share a position."""
+        fs = self._store.fs
+        if "cat_file" in vars(type(fs)):
+            return bytes(fs.cat_file(self._path, start=start, end=end))
+        return bytes(fs.cat_file(self._path, start=start, end=end, cache_type="none"))
+
+    def _info(self) -> Mapping[str, Any]:
+        info = self._store.info(self._path)
+        if info["type"] == "directory":
+            raise IsADirectoryError(errno.EISDIR, "In a list, a folder with such a name must end in a slash", self.name)
+        return info
+
+    def _size(self) -> int:
+        return int((self._version or {})["size"])
+
+
+def _version(info: Mapping[str, Any]) -> dict[str, Any]:
+    return {mark: info[mark] for mark in ("size", *VERSION_MARKS) if info.get(mark) is not None}
+
+
+class WebFile(StoredFile):
+    """A server that ignores ranges or gives no size is asked once for everything, which goes to a temporary file."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._copy: IO[bytes] | None = None
+        self._copying = threading.Lock()
+
+    def __del__(self) -> None:
+        if self._copy is not None:
+            self._copy.close()
+
+    def read_some(self, start: int, end: int) -> bytes:
+        if self._copy is None and (data := self._retry(self._fetch_range, start, end)) is not None:
+            return bytes(data)
+        return os.pread(self._copied(), end - start, start)
+
+    def _info(self) -> Mapping[str, Any]:
+        info: Mapping[str, Any] = self._retry(self._store.fs.info, self._path)
+        return info
+
+    def _size(self) -> int:
+        return super()._size() if "size" in (self._version or {}) else os.fstat(self._copied()).st_size
+
+    def _fetch_range(self, start: int, end: int) -> bytes | None:
+        with self._store.fs.open(self._path, size=self._size(), block_size=end - start, cache_type="none") as file:
+            file.seek(start)
+            try:
+                return bytes(file.read(end - start))
+            except ValueError as error:
+                if "range requests" not in str(error):
+                    raise
+        return None
+
+    def _copied(self) -> int:
+        with self._copying:
+            if self._copy is None:
+                self._copy = self._retry(self._download)
+        return self._copy.fileno()
+
+    def _download(self) -> IO[bytes]:
+        with tempfile.NamedTemporaryFile(prefix="warpquet-") as copy:
+            self._store.fs.get_file(self._path, copy.name)
+            return open(copy.name, "rb")
+
+    def _retry(self, request: Any, *arguments: Any) -> Any:
+        """The object stores' own libraries try again after a passing failure, and fsspec's for HTTP does not."""
+        import aiohttp
+
+        def persist() -> Any:
+            for seconds in RETRY_SECONDS:
+                try:
+                    return request(*arguments)
+                except (aiohttp.ClientError, FileNotFoundError) as error:
+                    cause = error.__cause__ if isinstance(error, FileNotFoundError) else error
+                    is_cut = isinstance(cause, aiohttp.ClientPayloadError | aiohttp.ClientConnectionError)
+                    if not is_cut and getattr(cause, "status", 0) not in (429, 500, 502, 503, 504):
+                        raise
+                time.sleep(seconds)
+            return request(*arguments)
+
+        return self._store.call(self._path, persist)
+
+
+class FileObject(RemoteFile):
+    is_serial = True
+    # One object may be in several reads at once, and has one position.
+    _locks: ClassVar[WeakValueDictionary[int, threading.RLock]] = WeakValueDictionary()
+
+    def __init__(self, file: Any, name: str, version: tuple[int, ...] | None = None) -> None:
+        self.name = name
+        self._file = file
+        self._version = version
+        self._lock = self._locks.setdefault(id(file), threading.RLock())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FileObject, (self._file, self.name, self._version)
+
+    def open(self) -> int:
+        version = self._current_version()
+        self._version = self._version or version
+        if version != self._version:
+            raise self.changed()
+        return version[0]
+
+    def has_changed(self) -> bool:
+        return self._current_version() != self._version
+
+    def read_some(self, start: int, end: int) -> bytes:
+        with self._lock:
+            try:
+                self._file.seek(start)
+                return bytes(self._file.read(end - start) or b"")
+            except Exception as error:
+                error.add_note(f"while warpquet read {self.name}")
+                raise
+
+    def _current_version(self) -> tuple[int, ...]:
+        with self._lock:
+            self._file.seek(0, os.SEEK_END)
+            size = self._file.tell()
+        # Asking a spooled file for its descriptor would move it to the disk.
+        if not isinstance(self._file, tempfile.SpooledTemporaryFile):
+            with suppress(AttributeError, OSError, ValueError):
+                return size, os.fstat(self._file.fileno()).st_mtime_ns
+        return (size,)

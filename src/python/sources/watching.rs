@@ -1,0 +1,71 @@
+//! Runs native work so that Python still sees Ctrl-C, and can show a progress bar.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use pyo3::prelude::*;
+
+use crate::error::Result;
+use crate::progress::Progress;
+
+struct Watch {
+    progress: Arc<Progress>,
+    label: &'static str,
+    shows_bar: Option<bool>,
+    start: Instant,
+    bar: Option<Py<PyAny>>,
+    /// What a signal handler has raised.
+    raised: Option<PyErr>,
+}
+
+impl Watch {
+    fn look(&mut self) {
+        if self.raised.is_none()
+            && let Some(Err(error)) = Python::try_attach(|py| py.check_signals().and_then(|()| self.draw(py)))
+        {
+            self.raised = Some(error);
+            self.progress.is_cancelled.store(true, Relaxed);
+        }
+    }
+
+    fn draw(&mut self, py: Python) -> PyResult<()> {
+        let state = self.state();
+        let bar = match &mut self.bar {
+            Some(bar) => bar,
+            none => none
+                .insert(py.import("warpquet._progress")?.call_method1("Bar", (self.label, self.shows_bar))?.unbind()),
+        };
+        bar.call_method1(py, "update", state).map(drop)
+    }
+
+    fn state(&self) -> (u64, u64, f64) {
+        let Progress { done_bytes, total_bytes, .. } = &*self.progress;
+        (done_bytes.load(Relaxed), total_bytes.load(Relaxed), self.start.elapsed().as_secs_f64())
+    }
+}
+
+/// Runs `work` on this thread, without the GIL. `shows_bar` is the user's `progress` argument.
+pub fn watched<T: Send>(
+    py: Python,
+    label: &'static str,
+    shows_bar: Option<bool>,
+    work: impl FnOnce(&Arc<Progress>) -> Result<T> + Send,
+) -> PyResult<T> {
+    let (outcome, bar, raised) = py.detach(|| {
+        let (progress, start) = (Arc::<Progress>::default(), Instant::now());
+        let watch = Watch { progress: progress.clone(), label, shows_bar, start, bar: None, raised: None };
+        let watch = Rc::new(RefCell::new(watch));
+        let watcher = watch.clone();
+        let outcome = progress.watch(move || watcher.borrow_mut().look(), || work(&progress));
+        let mut watch = watch.borrow_mut();
+        (outcome, watch.bar.take().map(|bar| (bar, watch.state())), watch.raised.take())
+    });
+    let closed = bar.map(|(bar, state)| bar.call_method1(py, "close", state));
+    match raised.or(closed.and_then(PyResult::err)) {
+        Some(error) => Err(error),
+        None => Ok(outcome?),
+    }
+}

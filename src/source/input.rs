@@ -1,0 +1,79 @@
+//! A file that has been listed, and may not have been opened yet.
+
+use std::fs::{File, Metadata};
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+
+use super::{RemoteFile, Stamp};
+use crate::error::{Error, Result};
+
+pub enum Place {
+    Path(PathBuf),
+    /// A local file that the user has opened.
+    Descriptor(File),
+    Memory(Bytes),
+    Remote(Arc<dyn RemoteFile>),
+}
+
+#[derive(Clone)]
+pub struct Input(Arc<Listed>);
+
+struct Listed {
+    place: Place,
+    name: String,
+    partition_path: String,
+    /// Its footer will be trusted after the call has returned.
+    is_lasting: bool,
+    stamp: OnceLock<Stamp>,
+}
+
+impl Input {
+    pub fn new(place: Place, name: String, partition_path: String, is_lasting: bool) -> Self {
+        Self(Arc::new(Listed { place, name, partition_path, is_lasting, stamp: OnceLock::new() }))
+    }
+
+    #[allow(non_snake_case)]
+    pub fn Path(path: PathBuf) -> Self {
+        Self::new(Place::Path(path.clone()), path.display().to_string(), String::new(), false)
+    }
+
+    #[allow(non_snake_case)]
+    pub fn Memory(bytes: Bytes) -> Self {
+        Self::new(Place::Memory(bytes), "<bytes>".into(), String::new(), false)
+    }
+
+    pub fn place(&self) -> &Place {
+        &self.0.place
+    }
+
+    /// It holds no credentials.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The folders from which partition keys are taken.
+    pub fn partition_path(&self) -> &str {
+        &self.0.partition_path
+    }
+
+    pub fn is_remote(&self) -> bool {
+        matches!(self.0.place, Place::Remote(_))
+    }
+
+    /// Of a local file, once it has been opened.
+    pub fn stamp(&self) -> &OnceLock<Stamp> {
+        &self.0.stamp
+    }
+
+    /// Notes the version of a local file the first time, and afterwards refuses any other.
+    pub(super) fn pin(&self, metadata: &Metadata) -> Result<()> {
+        let first = || Stamp::of(metadata, self.0.is_lasting);
+        if self.0.stamp.get_or_init(first).fits(metadata) { Ok(()) } else { Err(self.changed()) }
+    }
+
+    pub(super) fn changed(&self) -> Error {
+        Error::Corrupt(format!("{}: the file has changed since its footer was read; open it again", self.name()))
+    }
+}
