@@ -8,10 +8,10 @@
 #pragma once
 #include "compress/matches.cuh"
 
-constexpr u32 FRAGMENT_PIECES = FRAGMENT_BYTES / PIECE_BYTES;
 constexpr u32 FAR_BITS = 13, NEAR_BITS = 9;
 // A table's entry is a position, and below it more bits of the hash, which spare most reads of false candidates.
 constexpr u32 CHECK_BITS = 13;
+constexpr u32 HISTORY_STRIDE = 61;
 constexpr u32 LANE_MATCH_BYTES = 16;  // that a lane compares by itself
 constexpr u32 WARM_UP_BYTES = 256;    // before a piece, which its warp enters in its table
 
@@ -35,6 +35,9 @@ DEVICE u32 equal_low_bytes(uint4 a, uint4 b) {
 }
 
 // `Rules` has the codec's limits:
+//   HASHED_BYTES    4 to 8: the shortest match that the tables give
+//   HISTORY_BYTES   how far before its fragment a match may refer
+//   REPEATS_OFFSETS whether the offset of the match before is cheaper than others
 //   END_LITERALS    bytes at the page's end that no match covers
 //   END_NO_START    bytes at the page's end in which no match starts; at least those that are hashed, less one
 template <class Rules>
@@ -42,18 +45,27 @@ struct MatchFinder {
   Words words;  // from the first byte that matches may refer to, where all positions here count from
   u32 *far, *near;
 
-  DEVICE static u32 hash_of(u32 bytes) { return bytes * 0x9e3779b1u; }
+  DEVICE static u32 hash_of(u32 low, u32 high) {
+    return low * 0x9e3779b1u + (high & (u32)((1ull << 8 * (Rules::HASHED_BYTES - 4)) - 1)) * 0x85ebca6bu;
+  }
 
-  // The block enters the positions below `stop`.
-  DEVICE void enter_far(u32 stop) const {
+  DEVICE u32 hash_at(u32 position) const { return hash_of(words.load32(position), words.load32(position + 4)); }
+
+  // The block enters the positions in [start, stop), and a sample of those before.
+  DEVICE void enter_far(u32 start, u32 stop) const {
+    for (u32 position = threadIdx.x * HISTORY_STRIDE; position < min(start, stop);
+         position += FRAGMENT_THREADS * HISTORY_STRIDE) {
+      const Slot<FAR_BITS> slot(hash_at(position));
+      atomicMin(&far[slot.index], slot.entry(position));
+    }
 #pragma unroll 2
-    for (u32 first = threadIdx.x * 16; first < stop; first += FRAGMENT_THREADS * 16) {
+    for (u32 first = start + threadIdx.x * 16; first < stop; first += FRAGMENT_THREADS * 16) {
       const uint4 low = words.load128(first);
-      const u32 bytes[5] = {low.x, low.y, low.z, low.w, words.load32(first + 16)};
+      const u32 bytes[6] = {low.x, low.y, low.z, low.w, words.load32(first + 16), words.load32(first + 20)};
       const auto at = [&](u32 i) { return __funnelshift_r(bytes[i / 4], bytes[i / 4 + 1], i * 8); };
 #pragma unroll
       for (u32 i = 0; i < 16; i++) {
-        const Slot<FAR_BITS> slot(hash_of(at(i)));
+        const Slot<FAR_BITS> slot(hash_of(at(i), at(i + 4)));
         if (first + i < stop) atomicMin(&far[slot.index], slot.entry(first + i));
       }
     }
@@ -90,10 +102,10 @@ struct MatchFinder {
 
   // Calls `keep(index, match)` for matches that start in [start, stop) and end by `limit`, and returns their number.
   template <class Keep>
-  DEVICE u32 walk(u32 start, u32 stop, u32 limit, Keep keep) const {
+  DEVICE u32 walk(u32 start, u32 stop, u32 limit, u32 repeat, Keep keep) const {
     const u32 lane = lane_id();
     for (u32 position = start - min(start, WARM_UP_BYTES) + lane; position < start; position += 32) {
-      const Slot<NEAR_BITS> slot(hash_of(words.load32(position)));
+      const Slot<NEAR_BITS> slot(hash_at(position));
       atomicMax(&near[slot.index], slot.entry(position ^ 31));
     }
     __syncwarp();
@@ -105,7 +117,7 @@ struct MatchFinder {
       u32 next = window + 32 * (1 + misses / 8);
       const uint4 own = ahead;
       ahead = words.load128(next + lane);
-      const u32 position = window + lane, hash = hash_of(own.x);
+      const u32 position = window + lane, hash = hash_of(own.x, own.y);
       const Slot<FAR_BITS> slot(hash);
       const u32 first_seen = slot.position_in(far[slot.index]), last_seen = enter_near(position, hash, position < stop);
       const u32 source = last_seen < position ? last_seen : first_seen;
@@ -115,6 +127,10 @@ struct MatchFinder {
       if (source < position && position >= covered && position < stop) {
         match.length = min(equal_low_bytes(own, words.load128(source)), limit - position);
         if (source >= 4) behind = __clz(words.load32(position - 4) ^ words.load32(source - 4)) / 8;
+      }
+      if (Rules::REPEATS_OFFSETS && position >= max(covered, repeat) && position < stop) {
+        const u32 length = min(equal_low_bytes(own, words.load128(position - repeat)), limit - position);
+        if (length >= MIN_MATCH_BYTES && length + 2 >= match.length) match = {position, length, repeat}, behind = 0;
       }
       u32 found = __ballot_sync(ALL_LANES, match.length >= MIN_MATCH_BYTES);
       misses = found ? 0 : misses + 1;
@@ -140,6 +156,7 @@ struct MatchFinder {
                Match{match.start - behind, match.length + behind, match.offset});
         }
         count += __popc(chosen);
+        if (Rules::REPEATS_OFFSETS) repeat = __shfl_sync(ALL_LANES, match.offset, top_bit(chosen));
         const u32 resume = max(window + 32, covered & ~31u);
         if (resume != next) next = resume, ahead = words.load128(next + lane);
       }
@@ -157,10 +174,12 @@ DEVICE void find_matches(const Batch<CompressJob>& batch) {
   const auto work = block_tile(batch);
   if (!work) return;
   const CompressJob& job = *work.job;
-  const u32 origin = work.tile * FRAGMENT_BYTES, size = job.bytes.size - origin;
+  const u32 history = min(work.tile * FRAGMENT_BYTES, Rules::HISTORY_BYTES),
+            origin = work.tile * FRAGMENT_BYTES - history;
+  const u32 size = job.bytes.size - origin;
   const u32 last_stop = size - min(size, Rules::END_NO_START), last_limit = size - min(size, Rules::END_LITERALS);
   const MatchFinder<Rules> finder = {Words(job.bytes.from(origin)), (u32*)far, (u32*)near[warp_id()]};
-  finder.enter_far(min(last_stop, FRAGMENT_BYTES));
+  finder.enter_far(history, min(last_stop, history + FRAGMENT_BYTES));
   __syncthreads();
 
   const u32 piece = work.tile * FRAGMENT_PIECES + warp_id();
@@ -168,6 +187,8 @@ DEVICE void find_matches(const Batch<CompressJob>& batch) {
   const MatchList list(job, piece);
   const u32 start = list.start - origin, end = list.end - origin;
   const auto keep = [&](u32 index, Match match) { list.set(index, match); };
-  const u32 count = start < last_stop ? finder.walk(start, min(end, last_stop), min(end, last_limit), keep) : 0;
+  const u32 count = start < last_stop ? finder.walk(start, min(end, last_stop), min(end, last_limit),
+                                                    job.value_bytes ? job.value_bytes : 1, keep)
+                                      : 0;
   if (lane_id() == 0) job.pieces[piece] = {count, 0};
 }

@@ -6,7 +6,8 @@
 #include "compress/find_matches.cuh"
 
 struct Lz4Rules {
-  static constexpr u32 END_LITERALS = 5, END_NO_START = 11;
+  static constexpr u32 HASHED_BYTES = 5, END_LITERALS = 5, END_NO_START = 11, HISTORY_BYTES = 0;
+  static constexpr bool REPEATS_OFFSETS = false;
 };
 
 // The bytes that continue a length which does not fit in its four bits.

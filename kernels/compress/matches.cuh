@@ -2,8 +2,11 @@
 #pragma once
 #include "common/batch.cuh"
 #include "common/copy.cuh"
+#include "compress/bits.cuh"
 // The jobs are made of the types above.
 #include "abi/compress.h"
+
+constexpr u32 FRAGMENT_PIECES = FRAGMENT_BYTES / PIECE_BYTES;
 
 // `length` bytes from `start` in the page equal those `offset` before them.
 struct Match {
@@ -81,19 +84,5 @@ DEVICE void copy_literals(Bytes to, u32 position, Bytes page, Sequence sequence)
     const u32 target = index + __shfl_sync(ALL_LANES, position - before, owner);
     const u32 origin = index + __shfl_sync(ALL_LANES, source - before, owner);
     if (index < total) to[target] = page[origin];
-  }
-}
-
-// Takes `size` bytes for each lane from `position` on, and returns where this lane's start.
-DEVICE u32 take_in_turn(u32& position, u32 size) {
-  const u32 through = position + warp_inclusive_sum(size);
-  position = __shfl_sync(ALL_LANES, through, 31);
-  return through - size;
-}
-
-DEVICE void store_little_endian(Bytes to, u32 position, u32 value, u32 size) {
-#pragma unroll
-  for (u32 i = 0; i < 4; i++) {
-    if (i < size) to[position + i] = value >> 8 * i;
   }
 }

@@ -5,7 +5,8 @@
 #include "compress/find_matches.cuh"
 
 struct SnappyRules {
-  static constexpr u32 END_LITERALS = 0, END_NO_START = 3;
+  static constexpr u32 HASHED_BYTES = 4, END_LITERALS = 0, END_NO_START = 3, HISTORY_BYTES = 0;
+  static constexpr bool REPEATS_OFFSETS = false;
 };
 
 // Up to four bytes of the stream.

@@ -14,5 +14,10 @@ kernels! {
         size_lz4(CompressJob): WARPS;
         write_lz4(CompressJob): WARPS;
     }
+    zstd_encode {
+        find_zstd_matches(CompressJob): blocks(FRAGMENT_THREADS);
+        size_zstd(CompressJob): blocks(FRAGMENT_THREADS);
+        write_zstd(CompressJob): blocks(FRAGMENT_THREADS);
+    }
     place_parts { place_parts(CompressJob): WARPS; }
 }
