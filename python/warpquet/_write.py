@@ -1,1 +1,249 @@
-"""`write_parquet` and `ParquetWriter`."""
+"""`write_parquet`, `ParquetWriter` and `write_to_dataset`."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from itertools import chain
+from time import perf_counter
+
+from warpquet import _native
+from warpquet._sinks import BufferSink, NullSink, open_sink
+from warpquet._written import FileMetadata, WriteStats
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping, Sequence
+    from typing import Any, Literal, Self, TypeAlias, TypedDict, Unpack
+
+    import pyarrow
+    import pyarrow.parquet
+
+    from warpquet._sinks import Output, Sink
+
+    Engine: TypeAlias = Literal["auto", "gpu", "cpu"]
+    Compression: TypeAlias = str | dict[str, str] | None
+
+    class Options(TypedDict, total=False):
+        compression_level: int | dict[str, int] | None
+        row_group_size: int | None
+        data_page_size: int | None
+        max_rows_per_page: int | None
+        use_dictionary: bool | Sequence[str]
+        dictionary_pagesize_limit: int | None
+        column_encoding: str | dict[str, str] | None
+        use_byte_stream_split: bool | Sequence[str]
+        data_page_version: Literal["1.0", "2.0"]
+        write_statistics: bool | Sequence[str]
+        write_page_index: bool
+        write_page_checksum: bool
+        bloom_filter_options: dict[str, bool | dict[str, float]] | None
+        sorting_columns: Sequence[pyarrow.parquet.SortingColumn] | None
+        store_schema: bool
+        store_decimal_as_integer: bool
+
+
+__all__ = ["BufferSink", "FileMetadata", "NullSink", "ParquetWriter", "WriteStats", "write_parquet"]
+
+# Unless row_group_size is given, a row group holds at most this much.
+ROW_GROUP_BYTES = 256 << 20
+
+
+def write_parquet(
+    data: Any,
+    sink: Sink,
+    *,
+    compression: Compression = "snappy",
+    engine: Engine = "auto",
+    column_chunks_file_path: str | os.PathLike[str] | None = None,
+    filesystem: Any = None,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: bool | None = None,
+    **options: Unpack[Options],
+) -> FileMetadata:
+    """Write a Parquet file. A path gets it whole, or keeps what it had.
+
+    Where an option takes column names, a name stands for all leaves below it. A leaf's path, such as
+    `"tags.list.element"`, picks that one.
+
+    Args:
+        data: Whatever `from_arrow` takes, on the host or on a GPU. It is free again when the call returns.
+        sink: A path, a URL, a binary file object, a `BufferSink` or a `NullSink`.
+        compression: `"snappy"`, `"zstd"`, `"lz4"`, `"gzip"`, `"brotli"` or `"none"`, or a dict of those by column.
+        engine: Who encodes. `"auto"` takes the GPU for data that is there, and for much data on the host.
+            `"gpu"` and `"cpu"` never fall back to each other.
+        column_chunks_file_path: Recorded in the result's `to_arrow()`, for a `_metadata` file.
+        filesystem: A file system of fsspec or pyarrow, in which `sink` is a path.
+        storage_options: Passed to fsspec for a URL.
+        progress: Whether a long write shows a bar. None does so in a terminal or a notebook.
+        **options: These, which mean what they do in pyarrow.
+
+            - `compression_level`: For zstd, gzip or brotli, or a dict by column. Host threads then compress.
+            - `row_group_size`: The rows in a row group. By default one ends at 1 Mi rows or 256 MiB.
+            - `data_page_size=1 << 20`, `max_rows_per_page=20_000`: Where a page ends.
+            - `use_dictionary=True`: Or a list of columns. `dictionary_pagesize_limit=1 << 20` bounds one.
+            - `column_encoding`: An encoding's name, or a dict by column, for columns without a dictionary.
+            - `use_byte_stream_split=False`: Or a list of columns.
+            - `data_page_version="1.0"`: Or `"2.0"`.
+            - `write_statistics=True`: Or a list of columns. `write_page_index=True` adds them for each page.
+            - `write_page_checksum=False`: Whether each page gets a CRC.
+            - `bloom_filter_options`: A dict by column of True, or of a dict with `ndv` and `fpp`.
+            - `sorting_columns`: Recorded, and not checked.
+            - `store_schema=True`, `store_decimal_as_integer=False`.
+
+    Raises:
+        UnsupportedError: Parquet has no type for a column. Like a wrong option, it is found before the sink is opened.
+
+    >>> table = wq.read_parquet("sales.parquet")
+    >>> wq.write_parquet(table, "copy.parquet", compression="zstd").num_rows
+    3
+    """
+    start = perf_counter()
+    batches = native_batches(data)
+    first = next(batches)
+    plan, chunks_path = make_plan(first, compression, engine, options), _optional_path(column_chunks_file_path)
+    output = open_sink(plan, sink, filesystem, storage_options)
+    return write_whole(output, chain([first], batches), _num_rows(data), chunks_path, progress, start)
+
+
+class ParquetWriter:
+    """Writes a file piece by piece, and merges small pieces into full row groups.
+
+    The file appears when it is closed. An exception inside `with` discards it.
+
+    Args:
+        sink: As for `write_parquet`, whose other arguments are taken too.
+        schema: A `pyarrow.Schema`, or anything else with `__arrow_c_schema__`.
+
+    Attributes:
+        schema: As a `pyarrow.Schema`.
+        metadata: None until the file is closed.
+
+    >>> with wq.ParquetWriter("parts.parquet", pa.schema({"a": pa.int64()})) as writer:
+    ...     for part in range(3):
+    ...         writer.write(pa.table({"a": [part]}))
+    >>> writer.metadata.num_rows, writer.metadata.num_row_groups
+    (3, 1)
+    """
+
+    __module__ = "warpquet"
+    _output: Output | None = None
+    _was_given_up = False
+
+    def __init__(
+        self,
+        sink: Sink,
+        schema: pyarrow.Schema,
+        *,
+        compression: Compression = "snappy",
+        engine: Engine = "auto",
+        column_chunks_file_path: str | os.PathLike[str] | None = None,
+        filesystem: Any = None,
+        storage_options: Mapping[str, Any] | None = None,
+        progress: bool | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        import pyarrow
+
+        self.schema = pyarrow.schema(schema)
+        self.metadata: FileMetadata | None = None
+        self._chunks_path, self._progress, self._seconds = _optional_path(column_chunks_file_path), progress, 0.0
+        empty = next(native_batches(pyarrow.RecordBatchReader.from_batches(self.schema, [])))
+        self._output = open_sink(make_plan(empty, compression, engine, options), sink, filesystem, storage_options)
+
+    def write(self, data: Any) -> None:
+        """Add rows. `data` is whatever `from_arrow` takes, and is free again when the call returns.
+
+        Data with other columns or types is refused, and the writer goes on. A failure of the write itself discards
+        the file.
+
+        >>> with wq.ParquetWriter("twice.parquet", pq.read_schema("sales.parquet")) as writer:
+        ...     writer.write(wq.read_parquet("sales.parquet"))
+        ...     writer.write(pq.read_table("sales.parquet"))
+        """
+        output, start = self._open_output(), perf_counter()
+        try:
+            output.writer.write(native_batches(data), _num_rows(data), False, self._progress)
+        except BaseException:
+            if output.writer.is_closed():
+                self._output = None
+                output.discard()
+            raise
+        self._seconds += perf_counter() - start
+
+    def close(self) -> FileMetadata:
+        """Finish the file, and return `metadata`. A second call does nothing more.
+
+        >>> wq.ParquetWriter("empty.parquet", pa.schema({"a": pa.int64()})).close().num_rows
+        0
+        """
+        if self.metadata is None:
+            output, self._output, start = self._open_output(), None, perf_counter() - self._seconds
+            self.metadata = write_whole(output, iter([]), None, self._chunks_path, self._progress, start)
+        return self.metadata
+
+    def discard(self) -> None:
+        """Give the file up, unless it is closed. A path keeps what it had.
+
+        >>> wq.ParquetWriter("sales.parquet", pa.schema({"a": pa.int64()})).discard()
+        >>> wq.read_parquet("sales.parquet").num_rows
+        3
+        """
+        output, self._output, self._was_given_up = self._output, None, True
+        if output is not None:
+            output.discard()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None:
+            self.discard()
+        elif not self._was_given_up:
+            self.close()
+
+    def __del__(self) -> None:
+        if self._output is not None:
+            self.discard()
+            warnings.warn("a ParquetWriter was never closed, so its file is discarded", RuntimeWarning, stacklevel=1)
+
+    def _open_output(self) -> Output:
+        if self._output is None:
+            raise ValueError("the writer is closed" if self.metadata else "the writer has discarded its file")
+        return self._output
+
+
+def make_plan(like: _native.Table, compression: Compression, engine: Engine, options: Options) -> _native.WritePlan:
+    return _native.WritePlan(like, {**options, "compression": compression, "engine": engine}, ROW_GROUP_BYTES)
+
+
+def write_whole(
+    output: Output,
+    batches: Iterator[_native.Table],
+    num_rows: int | None,
+    chunks_path: str | None,
+    progress: bool | None,
+    start: float,
+) -> FileMetadata:
+    """Writes the last rows, and finishes the file or discards it."""
+    try:
+        output.writer.write(batches, num_rows, True, progress)
+        written = output.writer.close(progress)
+        output.finish(written)
+    except BaseException:
+        output.discard()
+        raise
+    return FileMetadata(written, output.path, chunks_path, (perf_counter() - start) * 1e3)
+
+
+def _optional_path(path: str | os.PathLike[str] | None) -> str | None:
+    return None if path is None else os.fsdecode(path)
+
+
+def _num_rows(data: Any) -> int | None:
+    """For the progress bar. A stream does not know."""
+    return len(data) if hasattr(data, "__len__") and not isinstance(data, dict) else None
+
+
+def native_batches(data: Any) -> Iterator[_native.Table]:
+    yield data._native

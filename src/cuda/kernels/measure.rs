@@ -1,3 +1,11 @@
-//! The kernels that measure rows for the writer.
+//! The kernels that measure and group rows for the writer.
 
-kernels! {}
+use super::WARPS;
+use crate::cuda::abi::measure::*;
+
+kernels! {
+    measure_rows {
+        measure_tiles(ScatteredStrings): WARPS;
+        measure_rows(MeasureJob): WARPS;
+    }
+}

@@ -1,0 +1,104 @@
+//! Chooses who encodes, and brings the rows there.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::select;
+use super::{Emit, Plan, cpu, table_bytes};
+use crate::cuda::{Device, Meter};
+use crate::encode::Encode;
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::progress::Progress;
+use crate::table::{Location, Table};
+use crate::threads;
+
+/// Rows that must first be copied to their engine go there in pieces of about this size.
+const MOVED_BYTES: u64 = 256 << 20;
+/// Under `auto`, rows on the host go to a GPU from this size on.
+const WORTH_AN_UPLOAD_BYTES: u64 = 8 << 20;
+/// If the driver has yet to start, each core must have this much to do.
+const WORTH_A_START_BYTES: u64 = 128 << 20;
+
+pub struct Engines {
+    plan: Arc<Plan>,
+    /// The GPU for rows that are on the host.
+    ordinal: i32,
+    has_used_gpu: bool,
+    pub meter: Arc<Meter>,
+}
+
+impl Engines {
+    pub fn new(plan: Arc<Plan>) -> Self {
+        let ordinal = if plan.engine == Engine::Cpu { 0 } else { Device::current_ordinal() };
+        Self { has_used_gpu: plan.engine == Engine::Gpu, plan, ordinal, meter: Arc::default() }
+    }
+
+    pub fn name(&self) -> &'static str {
+        if self.has_used_gpu { "gpu" } else { "cpu" }
+    }
+
+    pub fn encode(&mut self, table: &Table, groups: &[Range<u64>], progress: &Progress, emit: Emit) -> Result<()> {
+        if groups.is_empty() {
+            return Ok(());
+        }
+        let (location, mut has_emitted) = (self.choose(table)?, false);
+        let outcome = self.encode_at(location, table, groups, progress, &mut |encoded| {
+            has_emitted = true;
+            emit(encoded)
+        });
+        let may_fall_back = self.plan.engine == Engine::Auto && location.is_some() && !has_emitted;
+        if may_fall_back && matches!(outcome, Err(Error::Unsupported(_) | Error::OutOfMemory(_))) {
+            return self.encode_at(None, table, groups, progress, emit);
+        }
+        self.has_used_gpu |= location.is_some();
+        outcome
+    }
+
+    fn choose(&self, table: &Table) -> Result<Location> {
+        match (self.plan.engine, table.location) {
+            (Engine::Cpu, _) => Ok(None),
+            (_, Some(device)) => Ok(Some(device)),
+            (Engine::Gpu, None) => Device::get(self.ordinal).map(Some),
+            (Engine::Auto, None) => {
+                let is_warm = Device::started().iter().any(|device| device.ordinal == self.ordinal);
+                let least = if is_warm { WORTH_AN_UPLOAD_BYTES } else { WORTH_A_START_BYTES * threads::count() as u64 };
+                let pays = self.plan.has_gpu_codecs && table_bytes(table) >= least;
+                Ok(pays.then(|| Device::get(self.ordinal).ok()).flatten())
+            }
+        }
+    }
+
+    fn encode_at(
+        &self,
+        location: Location,
+        table: &Table,
+        groups: &[Range<u64>],
+        progress: &Progress,
+        emit: Emit,
+    ) -> Result<()> {
+        if location.is_some() == table.location.is_some() {
+            return self.encode_in_place(table, groups, progress, emit);
+        }
+        let row_bytes = table_bytes(table).div_ceil(table.num_rows);
+        for groups in
+            groups.chunk_by(threads::tasks_within(MOVED_BYTES, |rows: &Range<u64>| (rows.end - rows.start) * row_bytes))
+        {
+            let (start, end) = (groups[0].start, groups[groups.len() - 1].end);
+            let piece =
+                if end - start == table.num_rows { table } else { &select::slice(table, start..end, &self.meter)? };
+            let groups: Vec<_> = groups.iter().map(|rows| rows.start - start..rows.end - start).collect();
+            self.encode_in_place(&piece.to(location, &self.meter)?, &groups, progress, emit)?;
+        }
+        Ok(())
+    }
+
+    fn encode_in_place(&self, table: &Table, row_groups: &[Range<u64>], progress: &Progress, emit: Emit) -> Result<()> {
+        let Plan { descriptor: schema, properties, page_checksums, has_level, .. } = &*self.plan;
+        if table.location.is_none() {
+            return cpu::encode(table, row_groups, &self.plan, progress, emit);
+        }
+        let (page_checksums, compresses_on_host, meter) = (*page_checksums, *has_level, &self.meter);
+        Encode { table, row_groups, schema, properties, page_checksums, compresses_on_host, meter }.run(emit)
+    }
+}

@@ -1,0 +1,251 @@
+//! The options of a write, checked against its schema before anything is written.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_schema::SchemaRef;
+use parquet::basic::{BrotliLevel, Compression, Encoding, GzipLevel, Type as Physical, ZstdLevel};
+use parquet::file::metadata::SortingColumn;
+use parquet::file::properties::{
+    BloomFilterProperties, EnabledStatistics, WriterProperties, WriterPropertiesPtr, WriterVersion,
+};
+use parquet::schema::types::{ColumnDescriptor, SchemaDescPtr, SchemaDescriptor};
+
+use super::{refusal, schema};
+use crate::engine::Engine;
+use crate::error::{Error, Result, bail};
+
+/// As in pyarrow.
+const DEFAULT_GROUP_ROWS: u64 = 1 << 20;
+const MOST_GROUP_ROWS: u64 = 64 << 20;
+
+/// An option that is given for all columns, or for some by name.
+pub struct PerColumn<T> {
+    pub option: &'static str,
+    pub others: Option<T>,
+    pub named: Vec<(String, T)>,
+}
+
+/// The names and meanings are those of `write_parquet`.
+pub struct Options {
+    pub engine: Engine,
+    pub compression: PerColumn<String>,
+    pub compression_level: PerColumn<i32>,
+    pub use_dictionary: PerColumn<bool>,
+    pub use_byte_stream_split: PerColumn<bool>,
+    pub column_encoding: PerColumn<String>,
+    pub write_statistics: PerColumn<bool>,
+    /// The number of distinct values, and the rate of false positives.
+    pub bloom_filters: PerColumn<Option<(u64, f64)>>,
+    pub write_page_index: bool,
+    pub write_page_checksum: bool,
+    pub has_v2_pages: bool,
+    pub row_group_size: Option<u64>,
+    pub default_group_bytes: u64,
+    pub data_page_size: u64,
+    pub max_rows_per_page: u64,
+    pub dictionary_pagesize_limit: u64,
+    pub store_schema: bool,
+    pub store_decimal_as_integer: bool,
+    pub sorting_columns: Option<Vec<SortingColumn>>,
+}
+
+pub struct Plan {
+    pub engine: Engine,
+    pub schema: SchemaRef,
+    pub descriptor: SchemaDescPtr,
+    pub properties: WriterPropertiesPtr,
+    pub page_checksums: bool,
+    /// Whether a level was given, which only the host's compressors honour.
+    pub has_level: bool,
+    /// Whether kernels can do all the compression.
+    pub has_gpu_codecs: bool,
+    pub group_rows: u64,
+    pub group_bytes: Option<u64>,
+}
+
+impl<T: Clone> PerColumn<T> {
+    /// The value for each leaf. A name stands for all leaves below it, and the longest name wins.
+    fn resolve(&self, schema: &SchemaDescriptor) -> Result<Vec<Option<T>>> {
+        let mut named: HashMap<_, _> = self.named.iter().map(|(name, value)| (&name[..], (value, false))).collect();
+        let mut values = vec![self.others.clone(); schema.num_columns()];
+        for (leaf, value) in schema.columns().iter().zip(&mut values).filter(|_| !self.named.is_empty()) {
+            let parts = leaf.path().parts();
+            for depth in 1..=parts.len() {
+                if let Some((given, is_used)) = named.get_mut(&parts[..depth].join(".")[..]) {
+                    (*value, *is_used) = (Some(T::clone(given)), true);
+                }
+            }
+        }
+        match self.named.iter().find(|(name, _)| !named[&name[..]].1) {
+            Some((name, _)) => bail!(UnknownName, "{} names {name:?}, which is not a column of the file", self.option),
+            None => Ok(values),
+        }
+    }
+}
+
+impl Plan {
+    pub fn new(schema: SchemaRef, options: &Options) -> Result<Self> {
+        let descriptor = schema::descriptor(&schema, options.store_decimal_as_integer)?;
+        let sorts_by =
+            |sort: &SortingColumn| usize::try_from(sort.column_idx).is_ok_and(|at| at < descriptor.num_columns());
+        if let Some(sort) = options.sorting_columns.iter().flatten().find(|sort| !sorts_by(sort)) {
+            bail!(
+                Argument,
+                "sorting_columns has column {}, but there are {}",
+                sort.column_idx,
+                descriptor.num_columns()
+            );
+        }
+        let settings = Settings::of_leaves(&descriptor, options)?;
+        let has_level = settings.iter().any(|leaf| leaf.has_level);
+        let has_kernels = |leaf: &Settings| !matches!(leaf.compression, Compression::GZIP(_) | Compression::BROTLI(_));
+        Ok(Self {
+            engine: options.engine,
+            properties: properties(&schema, &descriptor, &settings, options).into(),
+            schema,
+            descriptor: Arc::new(descriptor),
+            page_checksums: options.write_page_checksum,
+            has_level,
+            has_gpu_codecs: !has_level && settings.iter().all(has_kernels),
+            group_rows: options.row_group_size.map_or(DEFAULT_GROUP_ROWS, |rows| rows.min(MOST_GROUP_ROWS)),
+            group_bytes: options.row_group_size.is_none().then_some(options.default_group_bytes),
+        })
+    }
+}
+
+/// Of one leaf.
+#[derive(Clone, PartialEq)]
+struct Settings {
+    compression: Compression,
+    has_level: bool,
+    has_dictionary: bool,
+    encoding: Encoding,
+    statistics: EnabledStatistics,
+    bloom_filter: Option<BloomFilterProperties>,
+}
+
+impl Settings {
+    fn of_leaves(schema: &SchemaDescriptor, options: &Options) -> Result<Vec<Self>> {
+        let (codecs, levels) = (options.compression.resolve(schema)?, options.compression_level.resolve(schema)?);
+        let (dictionaries, splits) =
+            (options.use_dictionary.resolve(schema)?, options.use_byte_stream_split.resolve(schema)?);
+        let (encodings, statistics) =
+            (options.column_encoding.resolve(schema)?, options.write_statistics.resolve(schema)?);
+        let bloom_filters = options.bloom_filters.resolve(schema)?;
+        let settings = |at: usize, leaf: &ColumnDescriptor| {
+            let (has_dictionary, is_split) = (dictionaries[at] == Some(true), splits[at] == Some(true));
+            let encoding = match &encodings[at] {
+                Some(_) if has_dictionary => bail!(Argument, "to use column_encoding, set use_dictionary to False"),
+                Some(_) if is_split => bail!(Argument, "column_encoding and use_byte_stream_split exclude each other"),
+                Some(name) => encoding_named(name, leaf.physical_type())?,
+                None if is_split => encoding_named("BYTE_STREAM_SPLIT", leaf.physical_type())?,
+                None if options.has_v2_pages && leaf.physical_type() == Physical::BOOLEAN => Encoding::RLE,
+                None => Encoding::PLAIN,
+            };
+            let bloom_filter = match bloom_filters[at].flatten() {
+                Some(_) if leaf.physical_type() == Physical::BOOLEAN => {
+                    bail!(Argument, "booleans have no bloom filter")
+                }
+                Some((ndv, fpp)) => Some(
+                    BloomFilterProperties::builder().with_max_ndv(ndv).with_fpp(fpp).try_build().map_err(refusal)?,
+                ),
+                None => None,
+            };
+            Ok(Self {
+                compression: codec_named(codecs[at].as_deref().unwrap_or("none"), levels[at])?,
+                has_level: levels[at].is_some(),
+                has_dictionary,
+                encoding,
+                statistics: match statistics[at] {
+                    Some(true) if options.write_page_index => EnabledStatistics::Page,
+                    Some(true) => EnabledStatistics::Chunk,
+                    _ => EnabledStatistics::None,
+                },
+                bloom_filter,
+            })
+        };
+        let located = |(at, leaf): (usize, &Arc<ColumnDescriptor>)| {
+            settings(at, leaf).map_err(|error: Error| error.at(format!("column {:?}", leaf.path().string())))
+        };
+        schema.columns().iter().enumerate().map(located).collect()
+    }
+}
+
+fn properties(
+    schema: &SchemaRef,
+    descriptor: &SchemaDescriptor,
+    settings: &[Settings],
+    options: &Options,
+) -> WriterProperties {
+    let mut builder = WriterProperties::builder()
+        .set_created_by(concat!("warpquet version ", env!("CARGO_PKG_VERSION")).into())
+        .set_key_value_metadata(options.store_schema.then(|| schema::key_values(schema)))
+        .set_sorting_columns(options.sorting_columns.clone())
+        .set_writer_version(if options.has_v2_pages { WriterVersion::PARQUET_2_0 } else { WriterVersion::PARQUET_1_0 })
+        .set_offset_index_disabled(!options.write_page_index)
+        .set_data_page_size_limit(options.data_page_size as usize)
+        .set_data_page_row_count_limit(options.max_rows_per_page as usize)
+        .set_dictionary_page_size_limit(options.dictionary_pagesize_limit as usize);
+    let Some(first) = settings.first() else { return builder.build() };
+    // Most files have one setting for all columns, and then nothing is looked up by path.
+    let usual = Settings { bloom_filter: None, ..first.clone() };
+    builder = builder
+        .set_compression(usual.compression)
+        .set_dictionary_enabled(usual.has_dictionary)
+        .set_encoding(usual.encoding)
+        .set_statistics_enabled(usual.statistics);
+    for (leaf, own) in descriptor.columns().iter().zip(settings).filter(|(_, own)| **own != usual) {
+        let path = || leaf.path().clone();
+        builder = builder
+            .set_column_compression(path(), own.compression)
+            .set_column_dictionary_enabled(path(), own.has_dictionary)
+            .set_column_encoding(path(), own.encoding)
+            .set_column_statistics_enabled(path(), own.statistics);
+        if let Some(bloom_filter) = &own.bloom_filter {
+            builder = builder.set_column_bloom_filter_properties(path(), bloom_filter.clone());
+        }
+    }
+    builder.build()
+}
+
+/// The default levels are pyarrow's.
+fn codec_named(name: &str, level: Option<i32>) -> Result<Compression> {
+    let with_level = match (&name.to_ascii_lowercase()[..], level) {
+        ("none" | "uncompressed", None) => return Ok(Compression::UNCOMPRESSED),
+        ("snappy", None) => return Ok(Compression::SNAPPY),
+        ("lz4" | "lz4_raw", None) => return Ok(Compression::LZ4_RAW),
+        ("none" | "uncompressed" | "snappy" | "lz4" | "lz4_raw", _) => {
+            bail!(Argument, "the compression {name:?} takes no compression_level")
+        }
+        ("zstd", _) => ZstdLevel::try_new(level.unwrap_or(1)).map(Compression::ZSTD),
+        ("gzip", _) => GzipLevel::try_new(level.unwrap_or(9) as u32).map(Compression::GZIP),
+        ("brotli", _) => BrotliLevel::try_new(level.unwrap_or(8) as u32).map(Compression::BROTLI),
+        _ => bail!(
+            Argument,
+            "compression must be \"none\", \"snappy\", \"lz4\", \"zstd\", \"gzip\" or \"brotli\", not {name:?}"
+        ),
+    };
+    with_level.map_err(|error| refusal(error).at("compression_level"))
+}
+
+fn encoding_named(name: &str, physical: Physical) -> Result<Encoding> {
+    use Physical::*;
+    let (encoding, suits) = match &name.to_ascii_uppercase()[..] {
+        "PLAIN" => (Encoding::PLAIN, true),
+        "RLE" => (Encoding::RLE, physical == BOOLEAN),
+        "DELTA_BINARY_PACKED" => (Encoding::DELTA_BINARY_PACKED, matches!(physical, INT32 | INT64)),
+        "DELTA_LENGTH_BYTE_ARRAY" => (Encoding::DELTA_LENGTH_BYTE_ARRAY, physical == BYTE_ARRAY),
+        "DELTA_BYTE_ARRAY" => (Encoding::DELTA_BYTE_ARRAY, matches!(physical, BYTE_ARRAY | FIXED_LEN_BYTE_ARRAY)),
+        "BYTE_STREAM_SPLIT" => (Encoding::BYTE_STREAM_SPLIT, !matches!(physical, BOOLEAN | BYTE_ARRAY)),
+        _ => bail!(
+            Argument,
+            "column_encoding must be PLAIN, RLE, DELTA_BINARY_PACKED, DELTA_LENGTH_BYTE_ARRAY, DELTA_BYTE_ARRAY or \
+             BYTE_STREAM_SPLIT, not {name:?}"
+        ),
+    };
+    if !suits {
+        bail!(Argument, "{encoding} cannot encode the physical type {physical}; name the columns that it is meant for");
+    }
+    Ok(encoding)
+}

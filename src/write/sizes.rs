@@ -1,0 +1,203 @@
+//! The logical size of rows, which depends on their values and not on how they are stored.
+//!
+//! A value of a fixed width counts that width, or one byte at least. A string or a list counts four bytes and its
+//! content. A dictionary's entry counts wherever it is used.
+
+use std::sync::Arc;
+
+use arrow_schema::DataType;
+
+use crate::cuda::abi::measure::{Descent, MeasureJob, ScatteredStrings};
+use crate::cuda::abi::{ScanJob, TILE_VALUES};
+use crate::cuda::{Jobs, Meter, Span, Stream, Wait, Work, kernels};
+use crate::error::Result;
+use crate::table::{Array, Buffer, Location};
+use crate::threads;
+
+const TILE: u64 = TILE_VALUES as u64;
+
+/// The size of the rows before a row is a multiple of its number, plus one term for each array of varying sizes.
+pub struct Sizes<'a> {
+    row_bytes: u64,
+    terms: Vec<Term<'a>>,
+    stream: Option<Stream>,
+}
+
+/// As `MeasureJob`.
+struct Term<'a> {
+    /// Strides, and arrays with offsets.
+    path: Vec<(u64, &'a Array)>,
+    factor: u64,
+    strings: Option<&'a Array>,
+    tile_starts: Option<Buffer>,
+}
+
+impl<'a> Sizes<'a> {
+    pub fn new(columns: &'a [Array], location: Location, meter: &Arc<Meter>) -> Result<Self> {
+        let mut terms = Vec::new();
+        let row_bytes = columns.iter().map(|column| add_terms(column, &[], 1, &mut terms)).sum();
+        let (device, has_terms) =
+            (location.filter(|_| !terms.is_empty()), terms.iter().any(|term| term.strings.is_some()));
+        let _entered = device.map(|device| device.enter()).transpose()?;
+        let stream = device.map(|device| Stream::lease(device, meter.clone())).transpose()?;
+        let scattered = terms.iter_mut().filter(|term| term.strings.is_some());
+        match &stream {
+            Some(stream) if has_terms => measure_tiles_on_gpu(scattered, stream)?,
+            Some(_) => {}
+            None => measure_tiles_on_host(scattered.collect())?,
+        }
+        Ok(Self { row_bytes, terms, stream })
+    }
+
+    /// How many rows are best asked about at once.
+    pub fn batch_len(&self) -> u64 {
+        if self.stream.is_some() { 128 } else { 2 }
+    }
+
+    /// Only the differences mean something.
+    pub fn before(&self, rows: &[u64]) -> Result<Vec<u64>> {
+        let varying = match &self.stream {
+            Some(stream) => self.on_gpu(rows, stream)?,
+            None => rows.iter().map(|&row| self.terms.iter().map(|term| term.on_host(row)).sum()).collect(),
+        };
+        Ok(rows.iter().zip(varying).map(|(row, bytes)| row * self.row_bytes + bytes).collect())
+    }
+
+    fn on_gpu(&self, rows: &[u64], stream: &Stream) -> Result<Vec<u64>> {
+        let _entered = stream.device.enter()?;
+        let (mut work, mut jobs, count) = (Work::new(stream), Jobs::default(), rows.len() as u64);
+        work.prepare(count, 0)?;
+        let (rows, sizes) = (work.put(rows)?, work.results(count));
+        for term in &self.terms {
+            let descent = |&(stride, array): &(u64, &Array)| {
+                let offsets = &array.buffers[0];
+                Descent { stride, offsets: offsets.span(), offset_bytes: offsets.offset_bytes(array.len) }
+            };
+            let path = work.put(&term.path.iter().map(descent).collect::<Vec<_>>())?;
+            let strings = term.strings_on_gpu().unwrap_or_default();
+            jobs.push_tiled(MeasureJob { rows, sizes, path, factor: term.factor, strings }, count, 1);
+        }
+        work.launch(kernels::measure::measure_rows, jobs)?;
+        let results = work.run(Wait::Spin)?;
+        Ok((0..count).map(|index| results.get(sizes.slice(index, 1))).collect())
+    }
+}
+
+/// Returns the bytes that every slot of the array counts.
+fn add_terms<'a>(array: &'a Array, path: &[(u64, &'a Array)], stride: u64, terms: &mut Vec<Term<'a>>) -> u64 {
+    use DataType::*;
+    let inside = || [path, &[(stride, array)]].concat();
+    let (path, factor, strings) = match array.data_type() {
+        Struct(_) => return array.children.iter().map(|field| add_terms(field, path, stride, terms)).sum(),
+        &FixedSizeList(_, size) => {
+            return 4 + size as u64 * add_terms(&array.children[0], path, stride * size as u64, terms);
+        }
+        List(_) | LargeList(_) | Map(..) | ListView(_) | LargeListView(_) => {
+            (inside(), add_terms(&array.children[0], &inside(), 1, terms), None)
+        }
+        Utf8 | LargeUtf8 | Binary | LargeBinary => (inside(), 1, None),
+        other => match fixed_width(other) {
+            Some(width) => return width,
+            None => (path.to_vec(), stride, Some(array)),
+        },
+    };
+    terms.push(Term { path, factor, strings, tile_starts: None });
+    4
+}
+
+fn fixed_width(data_type: &DataType) -> Option<u64> {
+    match data_type {
+        DataType::Null | DataType::Boolean => Some(1),
+        DataType::FixedSizeBinary(width) => Some(*width as u64),
+        DataType::Dictionary(_, values) => fixed_width(values),
+        other => other.primitive_width().map(|width| width as u64),
+    }
+}
+
+/// The bytes of a code, the strings that the codes pick, and the bytes of their offsets or views.
+fn layout(strings: &Array) -> (u64, &Array, u64) {
+    let (code_bytes, entries) = match strings.data_type() {
+        DataType::Dictionary(index, _) => (index.primitive_width().unwrap() as u64, &strings.children[0]),
+        _ => (0, strings),
+    };
+    let has_views = matches!(entries.data_type(), DataType::Utf8View | DataType::BinaryView);
+    (code_bytes, entries, if has_views { 16 } else { entries.buffers[0].offset_bytes(entries.len) })
+}
+
+/// An item of a host buffer of unsigned integers.
+#[inline]
+pub fn integer_at(buffer: &[u8], index: u64, width: u64) -> u64 {
+    match buffer[(index * width) as usize..][..width as usize] {
+        [a] => a.into(),
+        [a, b] => u16::from_le_bytes([a, b]).into(),
+        [a, b, c, d] => u32::from_le_bytes([a, b, c, d]).into(),
+        ref eight => u64::from_le_bytes(eight.try_into().unwrap()),
+    }
+}
+
+fn total_length(strings: &Array, first: u64, end: u64) -> u64 {
+    let (code_bytes, dictionary, entry_bytes) = layout(strings);
+    let (codes, entries) = (&strings.buffers[0].host()[..], &dictionary.buffers[0].host()[..]);
+    let validity = strings.validity.as_ref().map(|bits| &bits.host()[..]);
+    let length = |index| match if code_bytes == 0 { index } else { integer_at(codes, index, code_bytes) } {
+        entry if entry >= dictionary.len => 0,
+        entry if entry_bytes == 16 => integer_at(entries, 4 * entry, 4),
+        entry => integer_at(entries, entry + 1, entry_bytes) - integer_at(entries, entry, entry_bytes),
+    };
+    let is_valid = |&index: &u64| validity.is_none_or(|bits| arrow_buffer::bit_util::get_bit(bits, index as usize));
+    (first..end).filter(is_valid).map(length).sum()
+}
+
+fn measure_tiles_on_host(terms: Vec<&mut Term>) -> Result<()> {
+    let num_values: u64 = terms.iter().map(|term| term.strings.unwrap().len).sum();
+    let measure = |term: &mut Term| {
+        let (strings, mut starts) = (term.strings.unwrap(), vec![0]);
+        for tile in 0..strings.len / TILE {
+            starts.push(starts[tile as usize] + total_length(strings, tile * TILE, (tile + 1) * TILE));
+        }
+        term.tile_starts = Some(Buffer::Host(arrow_buffer::Buffer::from_vec::<u64>(starts)));
+        Ok(())
+    };
+    threads::map(terms, num_values > 1 << 18, measure).map(drop)
+}
+
+fn measure_tiles_on_gpu<'a: 'b, 'b>(terms: impl Iterator<Item = &'b mut Term<'a>>, stream: &Stream) -> Result<()> {
+    let (mut work, mut sums, mut scans) = (Work::new(stream), Jobs::default(), Jobs::default());
+    for term in terms {
+        let num_values = term.strings.unwrap().len;
+        term.tile_starts = Some(Buffer::Device(stream.allocate(8 * (num_values.div_ceil(TILE) + 1))?));
+        let strings = term.strings_on_gpu().unwrap();
+        sums.push_tiled(strings, num_values, TILE_VALUES);
+        scans.push(ScanJob { counts: strings.tile_starts, total: Span::EMPTY });
+    }
+    work.launch(kernels::measure::measure_tiles, sums)?;
+    work.launch(kernels::scan_tiles, scans)?;
+    work.run(Wait::Spin).map(drop)
+}
+
+impl Term<'_> {
+    fn on_host(&self, row: u64) -> u64 {
+        let descend = |position: u64, &(stride, array): &(u64, &Array)| {
+            integer_at(array.buffers[0].host(), position * stride, array.buffers[0].offset_bytes(array.len))
+        };
+        let end = self.path.iter().fold(row, descend) * self.factor;
+        self.strings.zip(self.tile_starts.as_ref()).map_or(end, |(strings, starts)| {
+            integer_at(starts.host(), end / TILE, 8) + total_length(strings, end / TILE * TILE, end)
+        })
+    }
+
+    fn strings_on_gpu(&self) -> Option<ScatteredStrings> {
+        let strings = self.strings?;
+        let (code_bytes, dictionary, entry_bytes) = layout(strings);
+        Some(ScatteredStrings {
+            num_values: strings.len,
+            validity: strings.validity.as_ref().map_or(Span::EMPTY, Buffer::span),
+            codes: strings.buffers[0].span(),
+            code_bytes,
+            entries: dictionary.buffers[0].span(),
+            entry_bytes,
+            num_entries: dictionary.len,
+            tile_starts: self.tile_starts.as_ref()?.span().cast(),
+        })
+    }
+}
