@@ -12,6 +12,9 @@ pub enum Error {
     Unsupported(String),
     #[error("{0}")]
     Limit(String),
+    /// The schemas of some files conflict.
+    #[error("{0}")]
+    Schema(String),
     #[error("{0}")]
     OutOfMemory(String),
     #[error("{0}")]

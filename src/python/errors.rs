@@ -10,6 +10,7 @@ use crate::error::Error;
 import_exception!(warpquet._errors, CorruptFileError);
 import_exception!(warpquet._errors, UnsupportedError);
 import_exception!(warpquet._errors, LimitError);
+import_exception!(warpquet._errors, SchemaError);
 import_exception!(warpquet._errors, OutOfMemoryError);
 import_exception!(warpquet._errors, DeviceError);
 
@@ -25,6 +26,7 @@ impl From<Error> for PyErr {
             Error::Corrupt(message) => CorruptFileError::new_err(message),
             Error::Unsupported(message) => UnsupportedError::new_err(message),
             Error::Limit(message) => LimitError::new_err(message),
+            Error::Schema(message) => SchemaError::new_err(message),
             Error::OutOfMemory(message) => OutOfMemoryError::new_err(message),
             Error::Device(message) => DeviceError::new_err(message),
             Error::Argument(message) => PyValueError::new_err(message),
