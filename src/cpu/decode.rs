@@ -26,6 +26,7 @@ use parquet::schema::types::{SchemaDescriptor, Type};
 use super::pages::{self, OneChunk, Pages, StoredPage, Trail};
 use crate::error::{Error, Result};
 use crate::scan::{Chunk, Counts, Encoding, Leaf, Output, PageHeader, PageKind, Scan};
+use crate::validate::PageGuard;
 
 /// Some rows of a chunk.
 pub struct Piece {
@@ -62,7 +63,10 @@ pub fn decode<'a>(chunk: &'a Chunk<'a>, scan: &Scan, counts: &Counts) -> Result<
         pages.iter_mut().find(|page| leaf.output == Output::Dictionary && page.0.kind == PageKind::Dictionary)
     {
         let header = page.0;
-        let read = pages::plain_body(chunk.codec, page).and_then(|body| pages::entries(body, header.num_levels));
+        let read = pages::plain_body(chunk.codec, page).and_then(|body| {
+            PageGuard::new(leaf, physical).admit(&header, &body)?;
+            pages::entries(body, header.num_levels)
+        });
         entries = read.map_err(|error| chunk.locate(Some(header.number), error))?;
         if all_use_dictionary {
             let indices: Vec<_> = (0..header.num_levels).flat_map(u32::to_le_bytes).collect();
@@ -147,6 +151,7 @@ fn read_pieces(
             codec: chunk.codec,
             max_levels,
             stride: leaf.stride,
+            guard: PageGuard::new(leaf, physical),
             trail,
         })),
         num_rows: chunk.num_rows as usize,

@@ -18,6 +18,7 @@ pub fn read(scan: &Scan, chunks: &[Chunk], counts: &Counts, phases: &Phases) -> 
     let sizes = chunks.iter().map(|chunk| chunk.uncompressed_bytes + chunk.num_levels);
     let parallel = sizes.fold(0, u64::saturating_add) >= PARALLEL_FROM;
 
+    crate::validate::check_room(chunks, None)?;
     let decode = |chunk| decode::decode(chunk, scan, counts);
     let decoded = phases.run("decode", || threads::map(chunks.iter().collect(), parallel, decode))?;
     let mut by_leaf: Vec<_> = scan.layout.leaves.iter().map(|leaf| (leaf, Vec::new())).collect();

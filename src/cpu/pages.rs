@@ -12,6 +12,7 @@ use crate::error::{Error, Result, bail};
 use crate::scan::{Chunk, Encoding, PageHeader, PageKind, Walker, decompress_page};
 use crate::source::Window;
 use crate::table::HostMemory;
+use crate::validate::PageGuard;
 
 pub type StoredPage = (PageHeader, Bytes);
 
@@ -51,16 +52,20 @@ pub struct Pages {
     /// Of the repetition levels, and of the definition levels.
     pub max_levels: [u8; 2],
     pub stride: u32,
+    pub guard: PageGuard,
     pub trail: Arc<Mutex<Trail>>,
 }
 
 impl Pages {
     /// Every data page becomes a V1 page with RLE levels, in which the crate trusts no count but that of the levels.
-    fn open(&self, page: &StoredPage) -> Result<Page> {
+    fn open(&mut self, page: &StoredPage) -> Result<Page> {
         let (PageHeader { kind, num_levels: num_values, encoding, .. }, mut buf) =
             (page.0, plain_body(self.codec, page)?);
         let are_packed = match kind {
-            PageKind::Dictionary => return Ok(Page::DictionaryPage { buf, num_values, encoding, is_sorted: false }),
+            PageKind::Dictionary => {
+                self.guard.admit(&page.0, &buf)?;
+                return Ok(Page::DictionaryPage { buf, num_values, encoding, is_sorted: false });
+            }
             PageKind::V1 { packs_repetition, packs_definition } => [packs_repetition, packs_definition],
             PageKind::V2 { repetition_bytes, definition_bytes } => {
                 let mut body = Vec::with_capacity(buf.len() + 8);
@@ -88,21 +93,17 @@ impl Pages {
             }
         }
         self.check_values(encoding, &buf[level_bytes..])?;
+        self.guard.admit(&page.0, &buf[level_bytes..])?;
         // A page of nulls may have no value bytes at all, not even the header of its encoding.
         let encoding = if level_bytes == buf.len() { Encoding::PLAIN } else { encoding };
         let (def_level_encoding, rep_level_encoding) = (Encoding::RLE, Encoding::RLE);
         Ok(Page::DataPage { buf, num_values, encoding, def_level_encoding, rep_level_encoding, statistics: None })
     }
 
-    /// The crate would turn these into wrong values.
+    /// The crate would turn this into wrong values.
     fn check_values(&self, encoding: Encoding, values: &[u8]) -> Result<()> {
         if encoding == Encoding::BYTE_STREAM_SPLIT && !values.len().is_multiple_of(self.stride as usize) {
             bail!(Corrupt, "the page does not hold a whole number of values");
-        }
-        // The fourth varint is the first value's prefix, which old parquet-mr took from the page before.
-        let first_prefix = || values.split_inclusive(|&byte| byte < 128).nth(3).unwrap_or_default();
-        if encoding == Encoding::DELTA_BYTE_ARRAY && first_prefix().iter().any(|byte| byte & 127 != 0) {
-            bail!(Corrupt, "the page's first value shares bytes with a value before it");
         }
         Ok(())
     }

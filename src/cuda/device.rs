@@ -73,6 +73,7 @@ fn refuse_if_forked() -> Result<()> {
 
 pub struct Device {
     pub ordinal: i32,
+    pub total_bytes: u64,
     pub(super) context: Handle<sys::CUctx_st>,
     pub(super) driver_version: i32,
     pub(super) modules: Modules,
@@ -151,8 +152,11 @@ impl Device {
     fn new(ordinal: i32, driver_version: i32) -> Result<Self> {
         let context = Handle::create(|context| call!(cuDevicePrimaryCtxRetain(context, ordinal)))?;
         let _entered = Entered::new(&context)?;
+        let mut total_bytes = 0;
+        call!(cuDeviceTotalMem_v2(&mut total_bytes, ordinal))?;
         Ok(Self {
             ordinal,
+            total_bytes: total_bytes as u64,
             context,
             driver_version,
             modules: Modules::new(capability(ordinal)?)?,

@@ -104,7 +104,7 @@ impl Pool {
             Err(Error::OutOfMemory(_)) => bail!(
                 OutOfMemory,
                 "cuda:{} has no room for {num_bytes} more bytes beside the {} that warpquet holds; \
-                 read fewer columns or row groups at a time, or pass device=\"cpu\"",
+                 read fewer columns or row groups at a time, or stream them with scan_parquet(...).batches()",
                 device.ordinal,
                 self.bytes_in_use()
             ),

@@ -36,6 +36,7 @@ fn describe(fault: Fault, chunk: &Chunk) -> Error {
         Fault::Compression => return Error::Corrupt(format!("the {} data is damaged", chunk.codec)),
         Fault::Int96Range => return scan::int96_out_of_range(),
         Fault::DecimalWidth => return scan::decimal_too_wide(),
+        Fault::Utf8 => return crate::validate::invalid_text(),
         Fault::DeltaTooLarge => {
             return Error::Unsupported("the kernels take no page with 2 GiB of strings; pass engine=\"auto\"".into());
         }

@@ -51,6 +51,7 @@ pub struct Read<'a> {
 
 impl Read<'_> {
     pub fn run(&self) -> Result<Vec<Array>> {
+        crate::validate::check_room(self.chunks, Some(self.device))?;
         let _entered = self.device.enter()?;
         self.device.reclaim_exports()?;
         let waves = |wave_bytes| Waves::new(self.chunks, self.scan.layout.leaves.len(), wave_bytes);

@@ -7,6 +7,7 @@ use crate::cuda::abi::*;
 use crate::cuda::{Jobs, Span, Work, kernels};
 use crate::error::Result;
 use crate::scan::Output;
+use crate::validate::TextChecks;
 
 /// The word that receives a part's nulls in one layer.
 pub struct NullCount {
@@ -25,6 +26,7 @@ struct Plan {
     offsets: Jobs<StringsJob>,
     strings: Jobs<StringsJob>,
     moves: Jobs<MoveJob>,
+    text: TextChecks,
     null_counts: Vec<NullCount>,
 }
 
@@ -42,6 +44,7 @@ pub fn write(indexed: &Indexed, sizes: Sizes, places: Vec<Place>, work: &mut Wor
     work.launch(kernels::write_offsets, plan.offsets)?;
     work.launch(kernels::copy_strings, plan.strings)?;
     work.launch(kernels::move_items, plan.moves)?;
+    plan.text.launch(work)?;
     Ok(plan.null_counts)
 }
 
@@ -87,6 +90,9 @@ impl Plan {
             let num_slots = page.num_slots(depth, sizes);
             let view_source = if page.uses_dictionary() { None } else { view_sources.next() };
             let source = self.add_source(page, number, view_source.map(|source| source.to), sizes, work)?;
+            if !page.uses_dictionary() {
+                self.text.add(leaf, number, source);
+            }
 
             // Where the values that this page refers to have gone.
             let mut found_at = match view_source {

@@ -8,6 +8,17 @@ use parquet::basic::CompressionCodec;
 use super::PageHeader;
 use crate::error::{Result, bail};
 
+/// No stream of the codec expands by more, so a page that claims to is refused before its memory is taken.
+pub fn greatest_ratio(codec: CompressionCodec) -> u64 {
+    match codec {
+        CompressionCodec::SNAPPY => 22,
+        CompressionCodec::LZ4 | CompressionCodec::LZ4_RAW => 255,
+        CompressionCodec::GZIP => 1032,
+        CompressionCodec::ZSTD => 32768,
+        CompressionCodec::BROTLI | CompressionCodec::UNCOMPRESSED | CompressionCodec::LZO => u32::MAX.into(),
+    }
+}
+
 /// Fills `body` with a compressed page's whole body, the levels of a V2 page included.
 pub fn decompress_page(codec: CompressionCodec, page: &PageHeader, stored: &[u8], body: &mut [u8]) -> Result<()> {
     let level_bytes = page.level_bytes() as usize;

@@ -49,6 +49,7 @@ fn read_footer(source: &Source) -> Result<Footer> {
     if footer_bytes > len - 8 {
         bail!(Corrupt, "the footer claims {footer_bytes} bytes, but the file has {len}; it is damaged or truncated");
     }
+    crate::validate::limits::check_footer(footer_bytes)?;
     source.count_read(footer_bytes + 8);
     Footer::parse(window.peek(len - 8 - footer_bytes, footer_bytes as usize, len - 8)?)
 }

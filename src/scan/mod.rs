@@ -11,7 +11,7 @@ pub mod metadata;
 mod pages;
 mod schema;
 mod stored_schema;
-mod thrift;
+pub mod thrift;
 
 use std::mem::take;
 use std::sync::atomic::AtomicU64;

@@ -4,9 +4,11 @@ pub use parquet::basic::Encoding;
 use parquet::basic::Type as Physical;
 
 use super::Chunk;
+use super::codec::greatest_ratio;
 use super::thrift::{Cursor, FALSE, I32, Parsed, Problem, STRUCT};
 use crate::error::{Error, Result, bail};
 use crate::source::Window;
+use crate::validate::limits;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum PageKind {
@@ -201,11 +203,16 @@ impl Walker {
 
     fn admit(&mut self, page: &PageHeader, chunk: &Chunk) -> Result<()> {
         let count = u64::from(page.num_levels);
+        limits::check_page(page.stored_bytes.max(page.plain_bytes))?;
         if page.level_bytes() > page.stored_bytes.min(page.plain_bytes) {
             bail!(Corrupt, "the levels are longer than their page");
         }
         if page.is_compressed && page.stored_bytes == page.level_bytes() {
             bail!(Corrupt, "the compressed data is missing");
+        }
+        if u64::from(page.plain_bytes) > u64::from(page.stored_bytes) * greatest_ratio(chunk.codec) {
+            let (codec, stored, plain) = (chunk.codec, page.stored_bytes, page.plain_bytes);
+            bail!(Corrupt, "the {codec} data is damaged: {stored} bytes of it cannot hold {plain}");
         }
         if page.kind == PageKind::Dictionary {
             if self.has_dictionary {

@@ -27,7 +27,7 @@ impl<'a> Cursor<'a> {
         Self { rest: bytes, depth: 0 }
     }
 
-    fn take(&mut self, count: u64) -> Parsed<&'a [u8]> {
+    pub fn take(&mut self, count: u64) -> Parsed<&'a [u8]> {
         self.rest.split_off(..count as usize).ok_or(Problem::CutShort)
     }
 
@@ -35,7 +35,7 @@ impl<'a> Cursor<'a> {
         self.rest.split_off_first().copied().ok_or(Problem::CutShort)
     }
 
-    fn varint(&mut self) -> Parsed<u64> {
+    pub fn varint(&mut self) -> Parsed<u64> {
         let mut value = 0;
         for shift in (0..64).step_by(7) {
             let byte = self.byte()?;

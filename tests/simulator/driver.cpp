@@ -124,6 +124,7 @@ Status cuGetErrorString(int status, const char** text) {
   return give(text, status == NO_MEMORY ? "out of memory" : "refused by the simulator");
 }
 Status cuDeviceGetName(char* name, int size, int) { return strncpy(name, "warpquet simulator", size), SUCCESS; }
+Status cuDeviceTotalMem_v2(size_t* total, int) { return give(total, device_bytes()); }
 Status cuDeviceGetAttribute(int* value, int attribute, int) {
   constexpr int MAJOR = 75, MINOR = 76;
   return attribute == MAJOR || attribute == MINOR ? give(value, attribute == MAJOR ? 9 : 0) : INVALID_VALUE;

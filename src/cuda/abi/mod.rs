@@ -5,6 +5,5 @@ pub mod encode;
 pub mod measure;
 mod read;
 pub mod select;
-pub mod validate;
 
 pub use read::*;

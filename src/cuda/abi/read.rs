@@ -68,6 +68,7 @@ pub enum Fault {
     DecimalWidth,
     Int96Range,
     ListSize,
+    Utf8,
 }
 
 /// How a page stores one stream of small integers.

@@ -1,3 +1,7 @@
 //! The kernels that validate text.
 
-kernels! {}
+use super::WARPS;
+
+kernels! {
+    utf8 { check_utf8(u32): WARPS; }
+}

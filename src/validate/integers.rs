@@ -1,0 +1,64 @@
+//! Reads lengths and indices on the host, to learn what a page expands to before it is decoded.
+//! https://github.com/apache/parquet-format/blob/master/Encodings.md
+
+use crate::scan::thrift::{Cursor, Parsed, Problem};
+
+/// The low 32 bits of an item. Bits beyond the end are zeros.
+fn unpack(bytes: &[u8], index: u64, width: u8) -> u32 {
+    let bit = index * u64::from(width);
+    let rest = bytes.get(bit as usize / 8..).unwrap_or_default();
+    let word = match rest.first_chunk() {
+        Some(&word) => u64::from_le_bytes(word),
+        None => rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
+    };
+    (word >> (bit % 8) & ((1 << width.min(32)) - 1)) as u32
+}
+
+/// Some writers do not pad their last run.
+fn take_up_to<'a>(cursor: &mut Cursor<'a>, num_bytes: u64) -> &'a [u8] {
+    cursor.rest.split_off(..cursor.rest.len().min(num_bytes as usize)).unwrap()
+}
+
+/// Takes a DELTA_BINARY_PACKED stream of at most `most` lengths.
+pub fn take_deltas(cursor: &mut Cursor, most: u32) -> Parsed<Vec<u32>> {
+    let (block_values, miniblocks, count) = (cursor.varint()?, cursor.varint()?, cursor.varint()?);
+    let mut last = cursor.long()? as u32;
+    if count > most.into() || !(1..=block_values).contains(&miniblocks) || block_values >> 32 > 0 {
+        return Err(Problem::Malformed);
+    }
+    let (mut values, per_miniblock) = (Vec::with_capacity(count as usize), block_values / miniblocks);
+    values.extend((count > 0).then_some(last));
+    while (values.len() as u64) < count {
+        let least = cursor.long()? as u32;
+        for &width in cursor.take(miniblocks)? {
+            let used = per_miniblock.min(count - values.len() as u64);
+            let packed = take_up_to(cursor, if used > 0 { per_miniblock * u64::from(width) / 8 } else { 0 });
+            values.extend((0..used).map(|index| {
+                last = last.wrapping_add(least).wrapping_add(unpack(packed, index, width));
+                last
+            }));
+        }
+    }
+    Ok(values)
+}
+
+/// The sum of the sizes that up to `left` dictionary indices pick. Bad indices are left to the decoder.
+pub fn picked_bytes(page: &[u8], mut left: u64, sizes: &[u32]) -> u64 {
+    let size = |index: u32| u64::from(sizes.get(index as usize).copied().unwrap_or(0));
+    let (mut cursor, mut total) = (Cursor::new(page), 0);
+    let width = cursor.byte().unwrap_or(0);
+    while let (Ok(header), 1..) = (cursor.varint(), left) {
+        let count = header >> 1;
+        if header & 1 == 0 {
+            let index = unpack(take_up_to(&mut cursor, width.div_ceil(8).into()), 0, 32);
+            total += count.min(left) * size(index);
+            left -= count.min(left);
+        } else {
+            let packed = take_up_to(&mut cursor, count.saturating_mul(width.into()));
+            let count = count.saturating_mul(8).min(left);
+            total += (0..count).map(|index| size(unpack(packed, index, width))).sum::<u64>();
+            left -= count;
+        }
+    }
+    total
+}
