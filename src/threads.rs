@@ -91,7 +91,8 @@ pub fn map<T: Send, U: Send>(items: Vec<T>, parallel: bool, work: impl Fn(T) -> 
         return items.into_iter().map(work).collect();
     }
     let most = items.len().div_ceil(16 * count());
-    let results: Vec<_> = compute_pool().install(|| items.into_par_iter().with_max_len(most).map(&work).collect());
+    let results: Vec<_> =
+        crate::progress::install(compute_pool(), || items.into_par_iter().with_max_len(most).map(&work).collect());
     results.into_iter().collect()
 }
 

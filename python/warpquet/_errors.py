@@ -13,6 +13,12 @@ class CorruptFileError(Error, ValueError):
     __module__ = "warpquet"
 
 
+class SchemaError(Error, ValueError):
+    """The files of one read have schemas that cannot be merged."""
+
+    __module__ = "warpquet"
+
+
 class UnsupportedError(Error, NotImplementedError):
     """The input or the request needs something that warpquet does not do."""
 
