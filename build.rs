@@ -57,7 +57,8 @@ impl Nvrtc {
         // A build script is short-lived, so these strings are never freed.
         let text = |text: &str| CString::new(text).unwrap().into_raw().cast_const();
         let (names, bodies): (Vec<_>, Vec<_>) = sources.iter().map(|(name, body)| (text(name), text(body))).unzip();
-        let mut options = vec![text("--std=c++17"), text(&format!("--gpu-architecture={target}"))];
+        let mut options =
+            vec![text("--std=c++17"), text("-default-device"), text(&format!("--gpu-architecture={target}"))];
         if env::var_os("CARGO_FEATURE_BOUNDS_CHECKS").is_some() {
             options.push(text("-DWARPQUET_BOUNDS_CHECKS"));
         }

@@ -1,7 +1,7 @@
 // Writes the output of zstd pages from their literals and sequences, and checks their frames' checksums.
 // Grid: a block for each page, which takes the page's zstd blocks in turn.
+#include "common/xxh64.cuh"
 #include "decompress/execute.cuh"
-#include "decompress/xxh64.cuh"
 #include "decompress/zstd.cuh"
 
 using Zstd = Executor<u32>;

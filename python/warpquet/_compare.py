@@ -5,6 +5,8 @@ Only the differences that docs/formats.md lists are let through.
 
 from __future__ import annotations
 
+from itertools import accumulate, pairwise
+
 import pyarrow as pa
 
 WIDER = {"string": "large_string", "binary": "large_binary", "list": "large_list", "list_view": "large_list_view"}
@@ -14,7 +16,7 @@ def difference(actual: pa.Table, expected: pa.Table, *, may_widen: bool = False)
     """The first difference, in words.
 
     Args:
-        actual: A table whose columns have one chunk each.
+        actual: The table to check.
         expected: pyarrow's table.
         may_widen: Whether offsets and dictionary codes may be wider than pyarrow's, which has many chunks.
     """
@@ -25,12 +27,16 @@ def difference(actual: pa.Table, expected: pa.Table, *, may_widen: bool = False)
     for index, (field, wanted) in enumerate(zip(actual.schema, expected.schema, strict=True)):
         if not _same_field(field, wanted, may_widen):
             return f"column {field.name!r} is {field} {field.metadata}, not {wanted} {wanted.metadata}"
-        start = 0
-        for chunk in expected.column(index).chunks:
-            if len(chunk) and not _same_values(actual.column(index).chunk(0).slice(start, len(chunk)), chunk):
-                return f"column {field.name!r} differs within rows {start} to {start + len(chunk)}"
-            start += len(chunk)
+        columns = actual.column(index), expected.column(index)
+        edges = {edge for column in columns for edge in accumulate(map(len, column.chunks), initial=0)}
+        for start, end in pairwise(sorted(edges)):
+            if not _same_values(*(_only_chunk(column.slice(start, end - start)) for column in columns)):
+                return f"column {field.name!r} differs within rows {start} to {end}"
     return None
+
+
+def _only_chunk(column: pa.ChunkedArray) -> pa.Array:
+    return next(chunk for chunk in column.chunks if len(chunk))
 
 
 def _same_field(actual: pa.Field, expected: pa.Field, may_widen: bool) -> bool:

@@ -16,7 +16,7 @@ mod host_decompress;
 mod index;
 mod load;
 mod outputs;
-mod prefix_sums;
+pub mod prefix_sums;
 mod waves;
 mod write;
 mod zstd;

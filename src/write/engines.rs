@@ -99,6 +99,18 @@ impl Engines {
             return cpu::encode(table, row_groups, &self.plan, progress, emit);
         }
         let (page_checksums, compresses_on_host, meter) = (*page_checksums, *has_level, &self.meter);
-        Encode { table, row_groups, schema, properties, page_checksums, compresses_on_host, meter }.run(emit)
+        let round_bytes = 96 << 20;
+        Encode {
+            table,
+            row_groups,
+            schema,
+            properties,
+            page_checksums,
+            compresses_on_host,
+            round_bytes,
+            meter,
+            progress,
+        }
+        .run(emit)
     }
 }

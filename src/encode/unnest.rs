@@ -1,0 +1,114 @@
+//! Chooses the parts of a round, and follows them down to the slots of their leaves.
+//!
+//! A part with too many slots is split by rows. That depends only on the rows, so the pages do too.
+
+use super::chunk::{Chunk, Part};
+use super::leaf::Leaf;
+use super::size_class;
+use crate::cuda::abi::TILE_VALUES;
+use crate::cuda::abi::encode::{Descent, Step, UnnestJob};
+use crate::cuda::kernels::encode as kernels;
+use crate::cuda::{Jobs, Span, Wait, Work};
+use crate::error::{Error, Result};
+use crate::read::prefix_sums;
+
+/// The slots of a part at one depth.
+pub struct Slots<'a> {
+    pub chunk: usize,
+    pub leaf: &'a Leaf,
+    pub part: Part,
+    pub cursors: Span<u64>,
+    pub count: u64,
+}
+
+impl Slots<'_> {
+    pub fn descent(&self, steps: &[Step], work: &mut Work) -> Result<Descent> {
+        let (cursors, first_row, count) = (self.cursors, self.part.rows.start, self.count);
+        Ok(Descent { cursors, first_row, count, steps: work.put(steps)?, problem: work.results(1) })
+    }
+
+    fn scratch_bytes(&self) -> u64 {
+        self.count * self.leaf.scratch_per_level()
+    }
+
+    /// A part that is too large for a round, or for this round, goes back to its chunk.
+    fn stays(&self, chunk: &mut Chunk, round_bytes: u64, taken_bytes: &mut u64) -> Result<bool> {
+        let most = (round_bytes / (self.leaf.width.max(8) as u64 + 16)).max(1);
+        let (rows, num_rows) = (&self.part.rows, self.part.num_rows());
+        let count = if self.count > most { (self.count + self.count / 8).div_ceil(most).min(num_rows) } else { 1 };
+        if count == 1 && self.count > i32::MAX as u64 / 2 {
+            let problem = format!("row {} has {} elements, and a page holds 2^30", rows.start, self.count);
+            return Err(self.leaf.locate(Error::Limit(problem)));
+        }
+        if count == 1 && (*taken_bytes == 0 || *taken_bytes + self.scratch_bytes() <= round_bytes * 3 / 2) {
+            *taken_bytes += self.scratch_bytes();
+            return Ok(true);
+        }
+        let edge = |index: u64| rows.start + (u128::from(num_rows) * u128::from(index) / u128::from(count)) as u64;
+        (0..count)
+            .rev()
+            .for_each(|index| chunk.parts.push_front(Part { rows: edge(index)..edge(index + 1), ..self.part }));
+        Ok(false)
+    }
+}
+
+fn keep_those_that_fit<'a>(all: Vec<Slots<'a>>, chunks: &mut [Chunk], round_bytes: u64) -> Result<Vec<Slots<'a>>> {
+    let (mut kept, mut taken_bytes) = (Vec::with_capacity(all.len()), 0);
+    for slots in all {
+        if slots.stays(&mut chunks[slots.chunk], round_bytes, &mut taken_bytes)? {
+            kept.push(slots);
+        }
+    }
+    Ok(kept)
+}
+
+/// The result is empty if every part had to be split.
+pub fn run<'a>(chunks: &mut [Chunk<'a>], round_bytes: u64, work: &mut Work) -> Result<Vec<Slots<'a>>> {
+    let rows = chunks.iter_mut().enumerate().filter_map(|(index, chunk)| {
+        let part = chunk.parts.pop_front()?;
+        Some(Slots { chunk: index, leaf: chunk.leaf, count: part.num_rows(), part, cursors: Span::EMPTY })
+    });
+    let mut all = keep_those_that_fit(rows.collect(), chunks, round_bytes)?;
+    for depth in 0.. {
+        let is_list = |slots: &Slots| !slots.part.is_seed && depth + 1 < slots.leaf.depths.len();
+        let lists = || all.iter().filter(|slots| is_list(slots));
+        if lists().next().is_none() {
+            break;
+        }
+        let scratch_bytes = lists().map(|slots| 17 * slots.count + 64).sum();
+        work.prepare(2 * lists().count() as u64, size_class(scratch_bytes))?;
+        let (mut counts, mut pending) = (Jobs::default(), vec![None; chunks.len()]);
+        for slots in lists() {
+            let job = UnnestJob {
+                descent: slots.descent(&slots.leaf.depths[depth], work)?,
+                heads: work.scratch(slots.count)?,
+                ends: work.scratch(slots.count)?,
+                children: Span::EMPTY,
+                repetition_level: depth as u64 + 1,
+            };
+            counts.push_tiled(job, slots.count, TILE_VALUES);
+            pending[slots.chunk] = Some((job, work.results(1)));
+        }
+        work.launch(kernels::count_children, counts)?;
+        prefix_sums::launch(pending.iter().flatten().map(|(job, total)| (job.ends, *total)), work)?;
+        let results = work.run(Wait::Spin)?;
+        for slots in &mut all {
+            if let Some((job, total)) = pending[slots.chunk] {
+                slots.leaf.check(results.get(job.descent.problem))?;
+                slots.count = results.get(total);
+            }
+        }
+
+        all = keep_those_that_fit(all, chunks, round_bytes)?;
+        let num_children = all.iter().filter(|slots| is_list(slots)).map(|slots| slots.count).sum::<u64>();
+        let (mut children, mut jobs) = (work.scratch(size_class(num_children))?, Jobs::default());
+        for slots in &mut all {
+            if let Some((job, _)) = pending[slots.chunk] {
+                slots.cursors = children.take(slots.count);
+                jobs.push_tiled(UnnestJob { children: slots.cursors, ..job }, slots.count, TILE_VALUES);
+            }
+        }
+        work.launch(kernels::list_children, jobs)?;
+    }
+    Ok(all)
+}
