@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import os
+
+from warpquet._sources import is_pattern, locate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -83,17 +86,27 @@ class StoredOutput(Output):
 
     def __init__(self, plan: WritePlan, store: Store, path: str) -> None:
         fs = store.fs
-        protocols = {fs.protocol} if isinstance(fs.protocol, str) else set(fs.protocol)
+        if not holds_objects(store) and store.call(path, fs.isdir, path):
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), store.name(path))
         folder, slash, _ = path.rpartition("/")
         self._store, self._target = store, path
-        self._draft = path if protocols & OBJECT_STORES else f"{folder}{slash}.warpquet-{os.urandom(8).hex()}.tmp"
+        self._draft = path if holds_objects(store) else f"{folder}{slash}.warpquet-{os.urandom(8).hex()}.tmp"
         self._file = file = store.call(path, fs.open, self._draft, "wb")
         super().__init__(plan.to_function(lambda piece: store.call(path, file.write, piece)), path=store.name(path))
 
     def finish(self, written: Written) -> None:
         self._store.call(self._target, self._file.close)
         if self._draft != self._target:
-            self._store.call(self._target, self._store.fs.mv, self._draft, self._target)
+            self._store.call(self._target, self._rename)
+
+    def _rename(self) -> None:
+        fs = self._store.fs
+        # Most file systems' `mv` would expand a pattern.
+        if is_pattern(self._target):
+            fs.cp_file(self._draft, self._target)
+            fs.rm_file(self._draft)
+        else:
+            fs.mv(self._draft, self._target)
 
     def discard(self) -> None:
         from contextlib import suppress
@@ -112,14 +125,17 @@ class StoredOutput(Output):
             self._file.closed = True
 
 
+def holds_objects(store: Store) -> bool:
+    protocol = store.fs.protocol
+    return not OBJECT_STORES.isdisjoint([protocol] if isinstance(protocol, str) else protocol)
+
+
 def open_path(plan: WritePlan, store: Store | None, path: str) -> Output:
     return Output(plan.to_path(path), path=path) if store is None else StoredOutput(plan, store, path)
 
 
 def open_sink(plan: WritePlan, sink: Any, filesystem: Any, storage_options: Any) -> Output:
     if isinstance(sink, (str, os.PathLike)):
-        from warpquet._sources import locate
-
         return open_path(plan, *locate(sink, filesystem, storage_options))
     if filesystem is not None or storage_options:
         raise ValueError(f"filesystem and storage_options need a path, and sink is a {type(sink).__name__}")

@@ -47,6 +47,8 @@ __all__ = ["BufferSink", "FileMetadata", "NullSink", "ParquetWriter", "WriteStat
 
 # Unless row_group_size is given, a row group holds at most this much.
 ROW_GROUP_BYTES = 256 << 20
+# The scratch memory of one lane of the GPU engine.
+ROUND_BYTES = 96 << 20
 
 
 def write_parquet(
@@ -214,7 +216,8 @@ class ParquetWriter:
 
 
 def make_plan(like: _native.Table, compression: Compression, engine: Engine, options: Options) -> _native.WritePlan:
-    return _native.WritePlan(like, {**options, "compression": compression, "engine": engine}, ROW_GROUP_BYTES)
+    keywords = {**options, "compression": compression, "engine": engine}
+    return _native.WritePlan(like, keywords, ROW_GROUP_BYTES, ROUND_BYTES)
 
 
 def write_whole(

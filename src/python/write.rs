@@ -1,6 +1,7 @@
 //! The native side of the writers.
 
 mod options;
+mod partitions;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -27,8 +28,8 @@ struct WritePlan(Arc<write::Plan>);
 #[pymethods]
 impl WritePlan {
     #[new]
-    fn new(like: &Table, keywords: &Bound<PyDict>, default_group_bytes: u64) -> PyResult<Self> {
-        let options = options::parse(keywords, default_group_bytes)?;
+    fn new(like: &Table, keywords: &Bound<PyDict>, default_group_bytes: u64, round_bytes: u64) -> PyResult<Self> {
+        let options = options::parse(keywords, default_group_bytes, round_bytes)?;
         Ok(Self(write::Plan::new(like.0.schema.clone(), &options)?.into()))
     }
 
@@ -156,6 +157,7 @@ impl Written {
 }
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_class::<partitions::Partitions>()?;
     module.add_class::<WritePlan>()?;
     module.add_class::<Writer>()?;
     module.add_class::<Written>()

@@ -94,12 +94,11 @@ impl Engines {
     }
 
     fn encode_in_place(&self, table: &Table, row_groups: &[Range<u64>], progress: &Progress, emit: Emit) -> Result<()> {
-        let Plan { descriptor: schema, properties, page_checksums, has_level, .. } = &*self.plan;
         if table.location.is_none() {
             return cpu::encode(table, row_groups, &self.plan, progress, emit);
         }
-        let (page_checksums, compresses_on_host, meter) = (*page_checksums, *has_level, &self.meter);
-        let round_bytes = 96 << 20;
+        let Plan { descriptor: ref schema, ref properties, page_checksums, has_level, round_bytes, .. } = *self.plan;
+        let (compresses_on_host, meter) = (has_level, &self.meter);
         Encode {
             table,
             row_groups,

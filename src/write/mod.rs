@@ -5,6 +5,7 @@ mod cpu;
 mod engines;
 mod footer;
 mod memory_sink;
+pub mod partitions;
 mod plan;
 mod row_groups;
 mod schema;
@@ -202,7 +203,7 @@ impl Writer {
     }
 }
 
-mod select {
+pub mod select {
     use super::*;
 
     fn missing() -> Result<Table> {

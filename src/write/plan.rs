@@ -42,6 +42,7 @@ pub struct Options {
     pub has_v2_pages: bool,
     pub row_group_size: Option<u64>,
     pub default_group_bytes: u64,
+    pub round_bytes: u64,
     pub data_page_size: u64,
     pub max_rows_per_page: u64,
     pub dictionary_pagesize_limit: u64,
@@ -62,6 +63,8 @@ pub struct Plan {
     pub has_gpu_codecs: bool,
     pub group_rows: u64,
     pub group_bytes: Option<u64>,
+    /// As in `Encode`.
+    pub round_bytes: u64,
 }
 
 impl<T: Clone> PerColumn<T> {
@@ -110,6 +113,7 @@ impl Plan {
             has_gpu_codecs: !has_level && settings.iter().all(has_kernels),
             group_rows: options.row_group_size.map_or(DEFAULT_GROUP_ROWS, |rows| rows.min(MOST_GROUP_ROWS)),
             group_bytes: options.row_group_size.is_none().then_some(options.default_group_bytes),
+            round_bytes: options.round_bytes,
         })
     }
 }

@@ -130,10 +130,8 @@ fn leaf(
 
 /// The schema's own metadata, and the whole schema for Arrow's readers.
 pub fn key_values(schema: &Schema) -> Vec<KeyValue> {
-    // Many readers refuse a footer with strings that are not UTF-8, so those are kept in the stored schema alone.
-    let text = |bytes: &str| String::from_utf8(metadata::to_bytes(bytes)).ok();
-    let pairs = schema.metadata.iter().filter(|(key, _)| *key != STORED_SCHEMA);
-    let pairs = pairs.filter_map(|(key, value)| Some(KeyValue::new(text(key)?, text(value)?)));
+    let pairs = raw(&schema.metadata).into_iter().filter(|(key, _)| key != STORED_SCHEMA);
+    let pairs = pairs.map(|(key, value)| KeyValue::new(key, value));
     pairs.chain([KeyValue::new(STORED_SCHEMA.into(), stored(schema))]).collect()
 }
 
@@ -148,6 +146,7 @@ fn stored(schema: &Schema) -> String {
     BASE64_STANDARD.encode([&[0xff; 4], &(message.len() as u32).to_le_bytes(), &message[..]].concat())
 }
 
+/// The crates take strings, and metadata may be any bytes.
 fn raw(pairs: &Metadata) -> Metadata {
     // SAFETY: these strings are only compared, and copied into a message, both as bytes.
     let raw = |text: &str| unsafe { String::from_utf8_unchecked(metadata::to_bytes(text)) };

@@ -44,3 +44,47 @@ pub struct MeasureJob {
     /// If there are any, that product is a position among them, and the term is the bytes before it.
     pub strings: ScatteredStrings,
 }
+
+#[repr(u64)]
+#[derive(Clone, Copy, NoUninit)]
+pub enum KeyLayout {
+    Bits,
+    Fixed,
+    Strings,
+    Views,
+}
+
+/// A column by which rows are grouped. That of a dictionary array holds its codes.
+#[repr(C)]
+#[derive(Clone, Copy, NoUninit)]
+pub struct GroupKey {
+    pub layout: KeyLayout,
+    /// Empty if there are no nulls.
+    pub validity: Span<u8>,
+    /// Values, offsets or views.
+    pub items: Span<u8>,
+    pub item_bytes: u64,
+    /// What offsets or views point into.
+    pub data: Span<Span<u8>>,
+}
+
+/// Orders the rows by their group, and within a group as they were. A group is known by its slot in a hash table.
+#[repr(C)]
+#[derive(Clone, Copy, NoUninit)]
+pub struct GroupJob {
+    pub keys: Span<GroupKey>,
+    /// For each slot, 0 or one more than a row of its group. Their number is a power of two.
+    pub members: Span<u64>,
+    /// One word. Once it passes `most_groups`, the results mean nothing.
+    pub num_groups: Span<u64>,
+    pub most_groups: u64,
+    /// For each slot, its rows.
+    pub sizes: Span<u64>,
+    /// For each row.
+    pub slots: Span<u32>,
+    pub tile_rows: u64,
+    pub num_tiles: u64,
+    /// For each slot and then each tile: its rows, and after a scan their place in `order`.
+    pub counts: Span<u64>,
+    pub order: Span<u64>,
+}

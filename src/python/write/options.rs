@@ -112,7 +112,7 @@ fn sorting_columns(value: Bound<PyAny>) -> PyResult<Vec<SortingColumn>> {
     Ok(sorts.into_iter().map(column).collect())
 }
 
-pub fn parse(keywords: &Bound<PyDict>, default_group_bytes: u64) -> PyResult<Options> {
+pub fn parse(keywords: &Bound<PyDict>, default_group_bytes: u64, round_bytes: u64) -> PyResult<Options> {
     let keywords = Keywords(keywords.copy()?);
     let page_bytes = |name| keywords.size(name).map(|size| size.map_or(1 << 20, |size| size.min(MOST_PAGE_BYTES)));
     let options = Options {
@@ -133,6 +133,7 @@ pub fn parse(keywords: &Bound<PyDict>, default_group_bytes: u64) -> PyResult<Opt
         has_v2_pages: keywords.choice("data_page_version", &[("1.0", false), ("2.0", true)])?,
         row_group_size: keywords.size("row_group_size")?,
         default_group_bytes,
+        round_bytes,
         data_page_size: page_bytes("data_page_size")?,
         max_rows_per_page: keywords.size("max_rows_per_page")?.map_or(20_000, |rows| rows.min(i32::MAX as u64)),
         dictionary_pagesize_limit: page_bytes("dictionary_pagesize_limit")?,

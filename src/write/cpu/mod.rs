@@ -1,5 +1,6 @@
 //! The CPU engine of the writer: the `parquet` crate encodes each column chunk as a task of its own.
 
+mod categories;
 mod floats;
 mod leaves;
 mod pages;
@@ -9,6 +10,8 @@ use std::sync::Arc;
 
 use arrow_schema::Schema;
 use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::column::writer::ColumnCloseResult;
+use parquet::file::properties::WriterPropertiesPtr;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::TypePtr;
 
@@ -17,7 +20,7 @@ use super::sizes::Sizes;
 use super::{Emit, Plan, refusal};
 use crate::encode::Encoded;
 use crate::error::Result;
-use crate::progress::Progress;
+use crate::progress::{self, Progress};
 use crate::table::{Array, Table};
 use crate::threads;
 
@@ -64,7 +67,7 @@ pub fn encode(table: &Table, row_groups: &[Range<u64>], plan: &Plan, progress: &
         encoded = std::thread::scope(|scope| {
             let next = scope.spawn(|| run(batch));
             encoded.into_iter().try_for_each(&mut *emit)?;
-            next.join().expect("a column's encoder panicked")
+            progress::aside(|| next.join()).expect("a column's encoder panicked")
         })?;
     }
     encoded.into_iter().try_for_each(emit)
@@ -72,25 +75,44 @@ pub fn encode(table: &Table, row_groups: &[Range<u64>], plan: &Plan, progress: &
 
 impl Task<'_> {
     fn run(&self, plan: &Plan, progress: &Progress) -> Result<Encoded> {
+        if let Some(entries) = self.categories(plan) {
+            return self.run_with_categories(entries, plan, progress);
+        }
         let pages = Pages::default();
+        let chunk = self.encode(&[(self.branch, self.rows.clone())], &plan.properties, &pages, progress)?;
+        pages.join(floats::in_type_order(chunk).map_err(refusal)?, plan.page_checksums)
+    }
+
+    /// On average, and one at least.
+    fn rows_within(&self, num_bytes: u64) -> u64 {
+        (num_bytes * (self.rows.end - self.rows.start) / self.num_bytes.max(1)).max(1)
+    }
+
+    /// Makes one chunk of all the parts, and leaves its bytes in `pages`.
+    fn encode(
+        &self,
+        parts: &[(&Array, Range<u64>)],
+        properties: &WriterPropertiesPtr,
+        pages: &Pages,
+        progress: &Progress,
+    ) -> Result<ColumnCloseResult> {
         let file =
-            SerializedFileWriter::new(std::io::sink(), self.root.clone(), plan.properties.clone()).map_err(refusal)?;
+            SerializedFileWriter::new(std::io::sink(), self.root.clone(), properties.clone()).map_err(refusal)?;
         let schema = Schema::new(vec![leaves::to_arrow(self.branch, 0..0)?.0]);
         let factory = ArrowRowGroupWriterFactory::try_new(&file, schema.into()).map_err(refusal)?;
         let factory = factory.with_page_store_factory(Arc::new(pages.clone()));
         let mut writer = factory.create_column_writers(0).map_err(refusal)?.remove(0);
 
-        let Range { start, end } = self.rows;
-        let page_rows = plan.properties.data_page_row_count_limit() as u64;
         // The crate looks at a page's rows only now and then, but always at the end of a step.
-        let step = (STEP_BYTES * (end - start) / self.num_bytes.max(1)).clamp(1, page_rows);
-        for rows in pieces(start..end, page_rows).flat_map(|page| pieces(page, step)) {
-            progress.advance(0)?;
-            let (field, array) = leaves::to_arrow(self.branch, rows)?;
-            writer.write(&compute_leaves(&field, &array).map_err(refusal)?[0]).map_err(refusal)?;
+        let (page_rows, step) = (properties.data_page_row_count_limit() as u64, self.rows_within(STEP_BYTES));
+        for (branch, rows) in parts {
+            for rows in pieces(rows.clone(), page_rows).flat_map(|page| pieces(page, step)) {
+                progress.advance(0)?;
+                let (field, array) = leaves::to_arrow(branch, rows)?;
+                writer.write(&compute_leaves(&field, &array).map_err(refusal)?[0]).map_err(refusal)?;
+            }
         }
-        let chunk = writer.close().map_err(refusal)?.close().clone();
-        pages.join(floats::in_type_order(chunk).map_err(refusal)?, plan.page_checksums)
+        Ok(writer.close().map_err(refusal)?.close().clone())
     }
 }
 

@@ -40,6 +40,11 @@ impl PageStore for Pages {
 }
 
 impl Pages {
+    /// Drops the first data pages, which must have come before the dictionary.
+    pub fn skip(&self, num_pages: usize) {
+        self.0.lock().drain(..2 * num_pages);
+    }
+
     pub fn join(self, mut chunk: ColumnCloseResult, has_checksums: bool) -> Result<Encoded> {
         let mut blobs = std::mem::take(&mut *self.0.lock());
         let pages = blobs.as_chunks_mut().0;
@@ -57,7 +62,7 @@ impl Pages {
             (location.offset, location.compressed_page_size) = (offset, size as i32);
             offset += size;
         }
-        let uncompressed_bytes = chunk.metadata.uncompressed_size() + num_bytes - chunk.metadata.compressed_size();
+        let uncompressed_bytes = pages.iter().map(|[header, _]| header.len() as i64 + uncompressed_size(header)).sum();
         let builder = (chunk.metadata.into_builder())
             .set_total_compressed_size(num_bytes)
             .set_total_uncompressed_size(uncompressed_bytes)
@@ -72,10 +77,20 @@ impl Pages {
     }
 }
 
-/// The checksum is field 4. It follows three numbers, and comes before the struct of the page's type.
+/// The end of an i32 field. A header starts with three: the page's type, and its sizes without and with compression.
+fn past_field(header: &[u8], start: usize) -> usize {
+    start + 2 + header[start + 1..].iter().take_while(|&&byte| byte >= 0x80).count()
+}
+
+fn uncompressed_size(header: &[u8]) -> i64 {
+    let start = past_field(header, 0);
+    header[start + 1..past_field(header, start)].iter().rev().fold(0, |sum, byte| sum << 7 | i64::from(byte & 0x7f))
+        >> 1
+}
+
+/// The checksum is field 4. It comes before the struct of the page's type.
 fn with_checksum(header: &[u8], checksum: u32) -> Vec<u8> {
-    let past_field = |start: usize| start + 2 + header[start + 1..].iter().take_while(|&&byte| byte >= 0x80).count();
-    let (before, after) = header.split_at(past_field(past_field(past_field(0))));
+    let (before, after) = header.split_at((0..3).fold(0, |start, _| past_field(header, start)));
     let (mut bytes, mut zigzag) = ([before, &[NEXT_I32]].concat(), checksum << 1 ^ (checksum as i32 >> 31) as u32);
     while zigzag >= 0x80 {
         bytes.push(zigzag as u8 | 0x80);
