@@ -1,25 +1,26 @@
 // Finds the matches of a page, for any of the three codecs.
 // Grid: a block for each fragment, and in it a warp for each piece.
 //
-// The block first fills one table with the first place of each hash in the fragment. Each warp then walks its piece in
-// windows of 32 positions, one for each lane, and keeps a small table of its own with the latest places. A lane takes
-// its candidate from either, and the warp picks among them greedily. Both tables are filled by atomic minima or maxima,
-// so the result does not depend on the order of the threads.
+// The block first fills a far table with the first place of each hash in the fragment. Each warp then walks its piece
+// in windows, four positions for each lane, and keeps a near table of its own with the latest places. Each lane
+// proposes one candidate, and the warp chooses among them greedily. Both tables are filled by atomic minima or
+// maxima, so the result does not depend on the order of the threads.
 #pragma once
+#include "compress/context.cuh"
 #include "compress/matches.cuh"
 
-constexpr u32 FAR_BITS = 13, NEAR_BITS = 9;
+constexpr u32 LANE_BYTES = 4, WINDOW = 32 * LANE_BYTES;
+constexpr u32 ALL_FAR_BITS = 13, NEAR_BITS = 9;  // together all 48 KiB of shared memory
 // A table's entry is a position, and below it more bits of the hash, which spare most reads of false candidates.
 constexpr u32 CHECK_BITS = 13;
-constexpr u32 HISTORY_STRIDE = 61;
-constexpr u32 LANE_MATCH_BYTES = 16;  // that a lane compares by itself
-constexpr u32 WARM_UP_BYTES = 256;    // before a piece, which its warp enters in its table
+constexpr u32 WARM_UP_BYTES = 256;  // before a piece, which its warp enters in its table
+constexpr u32 LANE_REACH = 32;      // bytes that a lane compares by itself
 
 template <u32 BITS>
 struct Slot {
   u32 index, check;
 
-  DEVICE explicit Slot(u32 hash) : index(hash >> (32 - BITS)), check(hash >> 6 & low_bits(CHECK_BITS)) {}
+  DEVICE explicit Slot(u32 hash = 0) : index(hash >> (32 - BITS)), check(hash >> 6 & ((1 << CHECK_BITS) - 1)) {}
 
   DEVICE u32 entry(u32 position) const { return position << CHECK_BITS | check; }
 
@@ -27,168 +28,248 @@ struct Slot {
   DEVICE u32 position_in(u32 entry) const { return __funnelshift_r(entry ^ check, entry ^ check, CHECK_BITS); }
 };
 
-DEVICE u32 equal_low_bytes(u32 difference) { return __clz(__brev(difference)) / 8; }
+DEVICE u32 lowest_lane(u32 lanes) { return __clz(__brev(lanes)); }  // or 32
 
-DEVICE u32 equal_low_bytes(uint4 a, uint4 b) {
-  const u32 x = a.x ^ b.x, y = a.y ^ b.y, z = a.z ^ b.z, w = a.w ^ b.w;
-  return (x ? 0 : y ? 4 : z ? 8 : 12) + equal_low_bytes(x ? x : y ? y : z ? z : w);
-}
+// Tells the compiler that all lanes hold one value, so that branches on it need no guard against divergence.
+DEVICE u32 uniform(u32 value) { return __shfl_sync(ALL_LANES, value, 0); }
 
-// `Rules` has the codec's limits:
-//   HASHED_BYTES    4 to 8: the shortest match that the tables give
-//   HISTORY_BYTES   how far before its fragment a match may refer
-//   REPEATS_OFFSETS whether the offset of the match before is cheaper than others
-//   END_LITERALS    bytes at the page's end that no match covers
-//   END_NO_START    bytes at the page's end in which no match starts; at least those that are hashed, less one
+// `Rules` suits the search to a codec:
+//   hashed_bytes()   4 to 8: the shortest match that the tables give
+//   GROUPS           1, or 2 if each half of the fragment has a far table of its own
+//   HISTORY_BYTES    how far before its group a match may refer
+//   REPEATS_OFFSETS  whether the offset of the match before is cheaper than others
+//   END_LITERALS     bytes at the page's end that no match covers
+//   END_NO_START     bytes at the page's end in which no match starts; at least those that are hashed, less one
 template <class Rules>
 struct MatchFinder {
+  static constexpr u32 GROUP_BYTES = FRAGMENT_BYTES / Rules::GROUPS, GROUP_THREADS = FRAGMENT_THREADS / Rules::GROUPS;
+  static constexpr u32 FAR_BITS = ALL_FAR_BITS - (Rules::GROUPS == 2);
+
+  struct Candidate {
+    u32 start, end, offset;  // the end is 0 if there is none
+  };
+
   Words words;  // from the first byte that matches may refer to, where all positions here count from
   u32 *far, *near;
+  u32 stop, limit;  // matches start before the one, and end by the other
+  u32 high_factor;  // its low zero bits leave the bytes after the hashed ones out
 
-  DEVICE static u32 hash_of(u32 low, u32 high) {
-    return low * 0x9e3779b1u + (high & (u32)((1ull << 8 * (Rules::HASHED_BYTES - 4)) - 1)) * 0x85ebca6bu;
+  template <class Bytes>
+  DEVICE u32 hash_in(const Bytes& context, u32 i) const {
+    return context.at(i) * 0x9e3779b1u + context.at(i + 4) * high_factor;
   }
 
-  DEVICE u32 hash_at(u32 position) const { return hash_of(words.load32(position), words.load32(position + 4)); }
-
-  // The block enters the positions in [start, stop), and a sample of those before.
-  DEVICE void enter_far(u32 start, u32 stop) const {
-    for (u32 position = threadIdx.x * HISTORY_STRIDE; position < min(start, stop);
-         position += FRAGMENT_THREADS * HISTORY_STRIDE) {
-      const Slot<FAR_BITS> slot(hash_at(position));
+  // The group enters half of the positions in [start, end), of every alignment, and a sample of those before.
+  // Where values have one width, the sample keeps to their starts, of which `phase` is one.
+  DEVICE void enter_far(u32 start, u32 end, u32 value_bytes, u32 phase) const {
+    const auto enter = [&](u32 position, u32 hash) {
+      const Slot<FAR_BITS> slot(hash);
       atomicMin(&far[slot.index], slot.entry(position));
+    };
+    const u32 thread = threadIdx.x % GROUP_THREADS, stride = (start / (2 << FAR_BITS) / value_bytes | 1) * value_bytes;
+    for (u32 at = phase + thread * stride; at < min(start, end); at += GROUP_THREADS * stride) {
+      enter(at, hash_in(Context<2>(words, at), 0));
     }
 #pragma unroll 2
-    for (u32 first = start + threadIdx.x * 16; first < stop; first += FRAGMENT_THREADS * 16) {
-      const uint4 low = words.load128(first);
-      const u32 bytes[6] = {low.x, low.y, low.z, low.w, words.load32(first + 16), words.load32(first + 20)};
-      const auto at = [&](u32 i) { return __funnelshift_r(bytes[i / 4], bytes[i / 4 + 1], i * 8); };
+    for (u32 first = start + thread * 16; first + 16 <= end; first += GROUP_THREADS * 16) {
+      const Context<6> bytes(words, first);
 #pragma unroll
-      for (u32 i = 0; i < 16; i++) {
-        const Slot<FAR_BITS> slot(hash_of(at(i), at(i + 4)));
-        if (first + i < stop) atomicMin(&far[slot.index], slot.entry(first + i));
-      }
+      for (u32 i = 0; i < 16; i += 2) enter(first + i + i / 8, hash_in(bytes, i + i / 8));
     }
   }
 
-  // Enters a window, and returns each lane's candidate, which is valid if it is below the lane's position.
-  DEVICE u32 enter_near(u32 position, u32 hash, bool is_hashed) const {
-    const Slot<NEAR_BITS> slot(hash);
-    const u32 older = slot.position_in(near[slot.index]) ^ 31;
-    __syncwarp();
-    // A window's first lane wins, so that the others find it.
-    if (is_hashed) atomicMax(&near[slot.index], slot.entry(position ^ 31));
-    __syncwarp();
-    const u32 newer = slot.position_in(near[slot.index]) ^ 31;
-    return older < position ? older : newer;
+  // A window's first position wins a slot, so that the others find it.
+  DEVICE void enter_near(Slot<NEAR_BITS> slot, u32 position) const {
+    atomicMax(&near[slot.index], slot.entry(position ^ (WINDOW - 1)));
   }
 
-  // The warp lengthens a match at both ends, within [floor, limit).
-  DEVICE Match extend(Match match, u32 floor, u32 limit) const {
-    u32 start = match.start, end = match.end();
+  DEVICE u32 find_near(Slot<NEAR_BITS> slot) const { return slot.position_in(near[slot.index]) ^ (WINDOW - 1); }
+
+  // Enters a window, and finds the first and the last of the lane's positions that the tables know.
+  DEVICE void look_up(u32 first, const Context<4>& own, Candidate& earliest, Candidate& latest) const {
+    Slot<NEAR_BITS> slots[LANE_BYTES];
+    u32 sources[LANE_BYTES];
+#pragma unroll
+    for (u32 i = 0; i < LANE_BYTES; i++) {
+      const u32 hash = hash_in(own, i);
+      const Slot<FAR_BITS> slot(hash);
+      slots[i] = Slot<NEAR_BITS>(hash);
+      const u32 first_seen = slot.position_in(far[slot.index]), last_seen = find_near(slots[i]);
+      sources[i] = last_seen < first + i ? last_seen : first_seen;
+    }
+    __syncwarp();
+#pragma unroll
+    for (u32 i = 0; i < LANE_BYTES; i++) {
+      if (first + LANE_BYTES <= stop) enter_near(slots[i], first + i);
+    }
+    __syncwarp();
+#pragma unroll
+    for (u32 i = 0; i < LANE_BYTES; i++) {
+      const u32 in_window = find_near(slots[i]), source = in_window < first + i ? in_window : sources[i];
+      if (source < first + i) latest = {first + i, 0, first + i - source};
+      if (!earliest.offset) earliest = latest;
+    }
+  }
+
+  // Finds how far the bytes agree on both sides of a candidate's start, within the lane's context.
+  DEVICE Candidate measure(Candidate candidate, u32 first, const Context<4>& own, const ScatteredContext& other) const {
+    u32 differences[5];
+    other.difference(own, differences);
+    const u32 shift = 8 * (candidate.start - first);
+    const u32 behind = __clz(__funnelshift_r(differences[0], differences[1], shift)) / 8;
+    const u32 ahead = equal_low_bytes(differences[1] & ~0u << shift, differences[2], differences[3], differences[4]);
+    const u32 end = min(first + ahead, limit);
+    return {candidate.start - min(behind, candidate.start - candidate.offset),
+            end >= candidate.start + MIN_MATCH_BYTES ? end : 0, candidate.offset};
+  }
+
+  // The lane's best candidate, measured up to LANE_REACH.
+  DEVICE Candidate propose(u32 first, u32 covered, u32 repeat) const {
+    const Context<4> own(words, first);
+    Candidate best = {}, second = {};
+    look_up(first, own, best, second);
+    if (first + LANE_BYTES <= covered || first + LANE_BYTES > stop) return {};
+    ScatteredContext source, second_source;
+    if (best.offset) {
+      const bool has_second = second.offset != best.offset;
+      source.load(words, first - best.offset);
+      if (has_second) second_source.load(words, first - second.offset);
+      best = measure(best, first, own, source);
+      if (has_second) {
+        second = measure(second, first, own, second_source);
+        if (second.end && (!best.end || second.end - second.start > best.end - best.start)) best = second;
+      }
+    }
+    if (Rules::REPEATS_OFFSETS && first >= repeat) {
+      const Context<2> earlier(words, first - repeat);
+      Candidate repeated = {0, 0, repeat};
+#pragma unroll
+      for (u32 i = 0; i < LANE_BYTES; i++) repeated.start = own.at(i) == earlier.at(i) ? first + i : repeated.start;
+      if (repeated.start) source.load(words, first - repeat), repeated = measure(repeated, first, own, source);
+      if (repeated.end && repeated.end + 2 >= best.end) best = repeated;
+    }
+    if (best.end == first + 16) {
+      u32 differences[5];
+      source.load(words, best.end - best.offset);
+      source.difference(Context<4>(words, best.end), differences);
+      best.end = min(best.end + equal_low_bytes(differences[1], differences[2], differences[3], differences[4]), limit);
+    }
+    return best;
+  }
+
+  // The warp lengthens a match at both ends, but not below `floor`.
+  DEVICE Candidate extend(Candidate match, u32 floor) const {
     const auto difference_at = [&](u32 at) { return words.load32(at) ^ words.load32(at - match.offset); };
-    for (u32 gain = 128; gain == 128 && end < limit; end += gain) {
-      const u32 at = end + 4 * lane_id(), equal = at < limit ? equal_low_bytes(difference_at(at)) : 0;
-      const u32 lane = __ffs(__ballot_sync(ALL_LANES, equal < 4) | 1u << 31) - 1;
+    for (u32 gain = 128; gain == 128 && match.end < limit; match.end += gain) {
+      const u32 equal = equal_low_bytes(difference_at(match.end + 4 * lane_id()));
+      const u32 lane = lowest_lane(__ballot_sync(ALL_LANES, equal < 4) | 1u << 31);
       gain = 4 * lane + __shfl_sync(ALL_LANES, equal, lane);
     }
     floor = max(floor, match.offset);
-    for (u32 gain = 32; gain == 32 && start > floor; start -= gain) {
-      const bool differs = lane_id() >= start - floor || difference_at(start - 1 - lane_id()) & 255;
-      gain = __clz(__brev(__ballot_sync(ALL_LANES, differs)));
+    for (u32 gain = 32; gain == 32 && match.start > floor; match.start -= gain) {
+      const bool differs = lane_id() >= match.start - floor || difference_at(match.start - 1 - lane_id()) & 255;
+      gain = lowest_lane(__ballot_sync(ALL_LANES, differs));
     }
-    return {start, min(end, limit) - start, match.offset};
+    return {match.start, min(match.end, limit), match.offset};
   }
 
-  // Calls `keep(index, match)` for matches that start in [start, stop) and end by `limit`, and returns their number.
-  template <class Keep>
-  DEVICE u32 walk(u32 start, u32 stop, u32 limit, u32 repeat, Keep keep) const {
+  // Returns the lanes whose candidates cover the window from `covered` on, and extends those that are cut short.
+  DEVICE u32 choose(Candidate& own, u32 found, u32 window, u32 covered) const {
+    const u32 lane = lane_id();
+    const bool is_cut = own.end == window + lane * LANE_BYTES + LANE_REACH;
+    const u32 cut = __ballot_sync(ALL_LANES, is_cut);
+    u32 furthest = own.end << 5 | 31 - lane;  // up to this lane
+    for (u32 distance = 1; distance < 32; distance *= 2) {
+      furthest = max(furthest, __shfl_up_sync(ALL_LANES, furthest, distance));
+    }
+    // After a match comes the one that gets furthest from its end, or else the next one.
+    const auto lane_after = [&](u32 end) {
+      const u32 passed = min((max(end, window) - window) / LANE_BYTES, 31u);
+      const u32 best = __shfl_sync(ALL_LANES, furthest, passed);
+      const u32 next = best >> 5 >= end + MIN_MATCH_BYTES ? ~best % 32 : lowest_lane(found & ~1u << passed);
+      return end < stop ? next : 32;
+    };
+    // Doubling gives each lane the chain that follows from it, up to a match that is cut short.
+    u32 link = lane_after(own.end), chain = 1u << lane;
+    if (is_cut || link == 32 || !own.end) link = lane;
+    chain |= 1u << link;
+    for (u32 round = 0; round < 5; round++) {
+      chain |= __shfl_sync(ALL_LANES, chain, link);
+      link = __shfl_sync(ALL_LANES, link, link);
+    }
+
+    u32 chosen = 0;
+    for (u32 next = uniform(lane_after(covered)); next < 32;) {
+      chosen |= __shfl_sync(ALL_LANES, chain, next);
+      const u32 last = top_bit(chosen);
+      if (!(cut >> last & 1)) break;
+      const auto of_last = [last](u32 value) { return __shfl_sync(ALL_LANES, value, last); };
+      const Candidate short_one = {of_last(own.start), of_last(own.end), of_last(own.offset)};
+      const Candidate whole = extend(short_one, last == next ? covered : short_one.start);
+      if (lane == last) own = whole;
+      covered = whole.end, next = uniform(lane_after(covered));
+    }
+    return chosen;
+  }
+
+  // Lists the matches from `start` on, and returns their number.
+  DEVICE u32 walk(u32 start, u32 repeat, const MatchList& list) const {
     const u32 lane = lane_id();
     for (u32 position = start - min(start, WARM_UP_BYTES) + lane; position < start; position += 32) {
-      const Slot<NEAR_BITS> slot(hash_at(position));
-      atomicMax(&near[slot.index], slot.entry(position ^ 31));
+      enter_near(Slot<NEAR_BITS>(hash_in(Context<2>(words, position), 0)), position);
     }
     __syncwarp();
 
     u32 count = 0, covered = start, misses = 0;
-    uint4 ahead = words.load128(start + lane);
     for (u32 window = start; window < stop;) {
-      // Where nothing matches, ever more windows are passed over.
-      u32 next = window + 32 * (1 + misses / 8);
-      const uint4 own = ahead;
-      ahead = words.load128(next + lane);
-      const u32 position = window + lane, hash = hash_of(own.x, own.y);
-      const Slot<FAR_BITS> slot(hash);
-      const u32 first_seen = slot.position_in(far[slot.index]), last_seen = enter_near(position, hash, position < stop);
-      const u32 source = last_seen < position ? last_seen : first_seen;
-
-      Match match = {position, 0, position - source};
-      u32 behind = 0;
-      if (source < position && position >= covered && position < stop) {
-        match.length = min(equal_low_bytes(own, words.load128(source)), limit - position);
-        if (source >= 4) behind = __clz(words.load32(position - 4) ^ words.load32(source - 4)) / 8;
+      Candidate own = propose(window + lane * LANE_BYTES, covered, repeat);
+      const u32 found = __ballot_sync(ALL_LANES, own.end), chosen = found ? choose(own, found, window, covered) : 0;
+      if (!uniform(chosen)) {
+        // Where nothing matches, ever more windows are passed over.
+        window += WINDOW * (1 + misses++ / 2);
+        continue;
       }
-      if (Rules::REPEATS_OFFSETS && position >= max(covered, repeat) && position < stop) {
-        const u32 length = min(equal_low_bytes(own, words.load128(position - repeat)), limit - position);
-        if (length >= MIN_MATCH_BYTES && length + 2 >= match.length) match = {position, length, repeat}, behind = 0;
-      }
-      u32 found = __ballot_sync(ALL_LANES, match.length >= MIN_MATCH_BYTES);
-      misses = found ? 0 : misses + 1;
-      if (found) {
-        const u32 next_length = __shfl_down_sync(ALL_LANES, match.length, 1);
-        found &= __ballot_sync(ALL_LANES, next_length <= match.length);
-        u32 chosen = 0, floor = 0;
-        for (; found; found &= ~low_bits(covered - window)) {
-          const u32 owner = __ffs(found) - 1;
-          Match taken = {window + owner, __shfl_sync(ALL_LANES, match.length, owner), 0};
-          if (taken.length == LANE_MATCH_BYTES) {
-            taken.offset = __shfl_sync(ALL_LANES, match.offset, owner);
-            taken = extend(taken, covered, limit);
-            if (lane == owner) match = taken, behind = 0;
-          }
-          if (lane == owner) floor = covered;
-          chosen |= 1u << owner;
-          covered = taken.end();
-        }
-        if (chosen >> lane & 1) {
-          behind = min(behind, match.start - floor);
-          keep(count + __popc(chosen & low_bits(lane)),
-               Match{match.start - behind, match.length + behind, match.offset});
-        }
-        count += __popc(chosen);
-        if (Rules::REPEATS_OFFSETS) repeat = __shfl_sync(ALL_LANES, match.offset, top_bit(chosen));
-        const u32 resume = max(window + 32, covered & ~31u);
-        if (resume != next) next = resume, ahead = words.load128(next + lane);
-      }
-      window = next;
+      const u32 earlier = chosen & low_bits(lane), its_end = __shfl_sync(ALL_LANES, own.end, top_bit(earlier | 1));
+      own.start = max(own.start, earlier ? its_end : covered);
+      if (chosen >> lane & 1) list.set(count + __popc(earlier), {own.start, own.end - own.start, own.offset});
+      count += __popc(chosen), misses = 0;
+      covered = uniform(__shfl_sync(ALL_LANES, own.end, top_bit(chosen)));
+      if (Rules::REPEATS_OFFSETS) repeat = __shfl_sync(ALL_LANES, own.offset, top_bit(chosen));
+      window = max(window + WINDOW, covered & ~(WINDOW - 1));
     }
     return count;
   }
 };
 
+// Shared memory holds four blocks, so the registers should too.
+#define FINDER_KERNEL extern "C" __global__ void __launch_bounds__(FRAGMENT_THREADS, 4)
+
 template <class Rules>
 DEVICE void find_matches(const Batch<CompressJob>& batch) {
-  __shared__ uint4 far[(1 << FAR_BITS) / 4], near[FRAGMENT_PIECES][(1 << NEAR_BITS) / 4];
-  for (u32 i = threadIdx.x; i < (1 << FAR_BITS) / 4; i += FRAGMENT_THREADS) far[i] = make_uint4(~0u, ~0u, ~0u, ~0u);
-  for (u32 i = lane_id(); i < (1 << NEAR_BITS) / 4; i += 32) near[warp_id()][i] = make_uint4(0, 0, 0, 0);
+  __shared__ uint4 far[(1 << ALL_FAR_BITS) / 4], near[FRAGMENT_PIECES][(1 << NEAR_BITS) / 4];
+  const u32 warp = uniform(warp_id());
+  for (u32 i = threadIdx.x; i < (1 << ALL_FAR_BITS) / 4; i += FRAGMENT_THREADS) far[i] = make_uint4(~0u, ~0u, ~0u, ~0u);
+  for (u32 i = lane_id(); i < (1 << NEAR_BITS) / 4; i += 32) near[warp][i] = make_uint4(0, 0, 0, 0);
   const auto work = block_tile(batch);
   if (!work) return;
   const CompressJob& job = *work.job;
-  const u32 history = min(work.tile * FRAGMENT_BYTES, Rules::HISTORY_BYTES),
-            origin = work.tile * FRAGMENT_BYTES - history;
-  const u32 size = job.bytes.size - origin;
+  using Finder = MatchFinder<Rules>;
+  const u32 piece = uniform(work.tile) * FRAGMENT_PIECES + warp, page_bytes = uniform(job.bytes.size);
+  const u32 group = piece * PIECE_BYTES / Finder::GROUP_BYTES * Finder::GROUP_BYTES;
+  const u32 history = min(group, Rules::HISTORY_BYTES), origin = min(group - history, page_bytes),
+            size = page_bytes - origin;
   const u32 last_stop = size - min(size, Rules::END_NO_START), last_limit = size - min(size, Rules::END_LITERALS);
-  const MatchFinder<Rules> finder = {Words(job.bytes.from(origin)), (u32*)far, (u32*)near[warp_id()]};
-  finder.enter_far(history, min(last_stop, history + FRAGMENT_BYTES));
+  const u32 start = piece * PIECE_BYTES - origin, end = start + PIECE_BYTES;
+  const u32 hashed_bytes = Rules::hashed_bytes(job.value_bytes);
+  const u32 high_factor = hashed_bytes > 4 ? 0x85ebca6bu << 8 * (8 - hashed_bytes) : 0;
+  u32* const own_far = (u32*)far + (threadIdx.x / Finder::GROUP_THREADS << Finder::FAR_BITS);
+  const Finder finder = {Words(job.bytes.from(origin)), own_far,    (u32*)near[warp], min(end, last_stop),
+                         min(end, last_limit),          high_factor};
+  const u32 unit = job.value_bytes - 1 < WINDOW ? job.value_bytes : 1;  // the values end with the page
+  if (group < page_bytes) finder.enter_far(history, min(last_stop, history + Finder::GROUP_BYTES), unit, size % unit);
   __syncthreads();
 
-  const u32 piece = work.tile * FRAGMENT_PIECES + warp_id();
-  if (piece >= job.pieces.size) return;
-  const MatchList list(job, piece);
-  const u32 start = list.start - origin, end = list.end - origin;
-  const auto keep = [&](u32 index, Match match) { list.set(index, match); };
-  const u32 count = start < last_stop ? finder.walk(start, min(end, last_stop), min(end, last_limit),
-                                                    job.value_bytes ? job.value_bytes : 1, keep)
-                                      : 0;
+  if (piece >= uniform(job.pieces.size)) return;
+  const u32 count = start < last_stop ? finder.walk(start, unit, MatchList(job, piece)) : 0;
   if (lane_id() == 0) job.pieces[piece] = {count, 0};
 }

@@ -77,14 +77,21 @@ struct FseEncoder {
   DEVICE u32 encode(Bytes symbols, u32 count) const {
     const Span<uint4> groups = symbols.as<uint4>();
     const u32 share = (groups.size + 31) / 32, first = min(lane_id() * share, (u32)groups.size);
-    const u32 end = min(first + share, (u32)groups.size), last = last_state(symbols[count - 1]);
+    const u32 end = min(first + share, (u32)groups.size), last_symbol = symbols[count - 1],
+              last = last_state(last_symbol);
     const auto walk = [&](u32 state, bool writes) {
+      uint4 ahead = groups[end - 1];
       for (u32 group = end; group-- > first;) {
-        const uint4 loaded = groups[group];
+        const uint4 loaded = ahead;
+        if (group > first) ahead = groups[group - 1];
         u32 out[4] = {};
 #pragma unroll
         for (i32 i = 15; i >= 0; i--) {
-          out[i / 4] |= (group * 16 + i + 1 < count ? step(state, byte_of(loaded, i)) : 1) << i % 4 * 8;
+          // Without a branch, the rules of all 16 are loaded before the chain of states starts.
+          const bool has_step = group * 16 + i + 1 < count;
+          u32 next = state;
+          const u32 marked = step(next, has_step ? byte_of(loaded, i) : last_symbol);
+          state = has_step ? next : state, out[i / 4] |= (has_step ? marked : 1) << i % 4 * 8;
         }
         if (writes) groups[group] = make_uint4(out[0], out[1], out[2], out[3]);
       }

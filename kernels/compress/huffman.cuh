@@ -22,7 +22,7 @@ struct HuffmanBuilder {
     u32 leaf = 0, length;
     for (u32 other = 0; other < 256; other++) leaf += keys[other] < key;
     // The rare literals count for more and more until the tree is shallow enough.
-    u32 floor = total >> MAX_CODE_BITS;
+    u32 floor = total * 3 >> (MAX_CODE_BITS + 1);
     do {
       node_counts[leaf] = max(count, floor);
       floor += floor / 2 + 1;

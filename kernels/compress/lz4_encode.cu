@@ -5,9 +5,12 @@
 // with the match that precedes it, or by the first piece.
 #include "compress/find_matches.cuh"
 
+// An offset has 16 bits, which reach over half a fragment and the half before it.
 struct Lz4Rules {
-  static constexpr u32 HASHED_BYTES = 5, END_LITERALS = 5, END_NO_START = 11, HISTORY_BYTES = 0;
+  static constexpr u32 END_LITERALS = 5, END_NO_START = 11, HISTORY_BYTES = FRAGMENT_BYTES / 2, GROUPS = 2;
   static constexpr bool REPEATS_OFFSETS = false;
+
+  DEVICE static u32 hashed_bytes(u32) { return 5; }
 };
 
 // The bytes that continue a length which does not fit in its four bits.
@@ -78,6 +81,6 @@ DEVICE void encode_piece(const Batch<CompressJob>& batch) {
   if (!WRITES && lane_id() == 0) piece.part = position + rest;
 }
 
-KERNEL(FRAGMENT_THREADS) find_lz4_matches(const Batch<CompressJob> batch) { find_matches<Lz4Rules>(batch); }
+FINDER_KERNEL find_lz4_matches(const Batch<CompressJob> batch) { find_matches<Lz4Rules>(batch); }
 KERNEL(TILE_THREADS) size_lz4(const Batch<CompressJob> batch) { encode_piece<false>(batch); }
 KERNEL(TILE_THREADS) write_lz4(const Batch<CompressJob> batch) { encode_piece<true>(batch); }

@@ -36,10 +36,12 @@ struct MatchList {
     if (is_long) long_lengths[match.start % PIECE_BYTES / LONG_MATCH_BYTES] = match.length;
   }
 
-  DEVICE Match operator[](u32 index) const {
-    const u32 place = places[index], length = lengths[index], within = place % PIECE_BYTES;
+  DEVICE Match unpack(u32 place, u32 length) const {
+    const u32 within = place % PIECE_BYTES;
     return {start + within, length ? length : long_lengths[within / LONG_MATCH_BYTES], place / PIECE_BYTES};
   }
+
+  DEVICE Match operator[](u32 index) const { return unpack(places[index], lengths[index]); }
 };
 
 // Literal bytes, and the match that follows them.
@@ -54,35 +56,58 @@ struct Sequence {
 // literals and an empty match, and any after it are empty.
 template <class Visit>
 DEVICE void for_each_sequence(const MatchList& list, u32 count, Visit visit) {
-  const auto match_at = [&](u32 index) { return index < count ? list[index] : Match{list.end, 0, 0}; };
-  Match ahead = match_at(lane_id());
+  u32 place = 0, length = 0;  // loaded a round ahead
+  const auto load = [&](u32 index) {
+    if (index < count) place = list.places[index], length = list.lengths[index];
+  };
+  load(lane_id());
   for (u32 first = 0, covered = list.start; first <= count; first += 32) {
-    const Match match = ahead;
-    ahead = match_at(first + 32 + lane_id());
+    const Match match = first + lane_id() < count ? list.unpack(place, length) : Match{list.end, 0, 0};
+    load(first + 32 + lane_id());
     const u32 earlier = __shfl_up_sync(ALL_LANES, match.end(), 1);
     visit(Sequence{match.start - (lane_id() ? earlier : covered), match}, first + lane_id());
     covered = __shfl_sync(ALL_LANES, match.end(), 31);
   }
 }
 
-// The warp copies each lane's literals to that lane's `position`. Short runs are laid end to end and dealt out by the
-// byte, which keeps the stores together.
+// Runs of bytes, one for each lane, seen end to end.
+struct JoinedRuns {
+  u32 before;                // the bytes of the runs before this lane's
+  u32 to_shift, from_shift;  // what takes an index in this lane's run to its places
+  u32 total;
+
+  // The warp copies `ROWS` rows of 32 bytes. All loads come before the stores, so that they overlap.
+  template <u32 ROWS>
+  DEVICE void copy(Bytes to, Bytes from, u32 first) const {
+    u32 targets[ROWS], bytes[ROWS];
+#pragma unroll
+    for (u32 row = 0; row < ROWS; row++) {
+      const u32 index = min(first + 32 * row + lane_id(), total - 1);
+      u32 owner = 0;
+      for (u32 step = 16; step; step /= 2) owner += __shfl_sync(ALL_LANES, before, owner + step) <= index ? step : 0;
+      targets[row] = index + __shfl_sync(ALL_LANES, to_shift, owner);
+      bytes[row] = from[index + __shfl_sync(ALL_LANES, from_shift, owner)];
+    }
+#pragma unroll
+    for (u32 row = 0; row < ROWS; row++) {
+      if (first + 32 * row + lane_id() < total) to[targets[row]] = bytes[row];
+    }
+  }
+};
+
+// The warp copies each lane's literals to that lane's `position`. Short runs are dealt out by the byte, which keeps the
+// stores together.
 DEVICE void copy_literals(Bytes to, u32 position, Bytes page, Sequence sequence) {
   const u32 source = sequence.first_literal();
-  const bool is_long = sequence.num_literals >= 96;
+  const bool is_long = sequence.num_literals >= 256;
   for (u32 lanes = __ballot_sync(ALL_LANES, is_long); lanes; lanes &= lanes - 1) {
     const auto of_owner = [lanes](u32 value) { return __shfl_sync(ALL_LANES, value, __ffs(lanes) - 1); };
-    copy_together(to.slice(of_owner(position), of_owner(sequence.num_literals)), page.from(of_owner(source)), lane_id(),
-                  32);
+    const Bytes run = to.slice(of_owner(position), of_owner(sequence.num_literals));
+    copy_together(run, page.from(of_owner(source)), lane_id(), 32);
   }
-  const u32 count = is_long ? 0 : sequence.num_literals, through = warp_inclusive_sum(count), before = through - count;
-  const u32 total = __shfl_sync(ALL_LANES, through, 31);
-  for (u32 first = 0; first < total; first += 32) {
-    const u32 index = first + lane_id();
-    u32 owner = 0;
-    for (u32 step = 16; step; step /= 2) owner += __shfl_sync(ALL_LANES, before, owner + step) <= index ? step : 0;
-    const u32 target = index + __shfl_sync(ALL_LANES, position - before, owner);
-    const u32 origin = index + __shfl_sync(ALL_LANES, source - before, owner);
-    if (index < total) to[target] = page[origin];
-  }
+  u32 total = 0, first = 0;
+  const u32 before = take_in_turn(total, is_long ? 0 : sequence.num_literals);
+  const JoinedRuns runs = {before, position - before, source - before, total};
+  for (; first + 128 < total; first += 256) runs.copy<8>(to, page, first);
+  for (; first < total; first += 64) runs.copy<2>(to, page, first);
 }

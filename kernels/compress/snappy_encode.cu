@@ -5,8 +5,11 @@
 #include "compress/find_matches.cuh"
 
 struct SnappyRules {
-  static constexpr u32 HASHED_BYTES = 4, END_LITERALS = 0, END_NO_START = 3, HISTORY_BYTES = 0;
+  static constexpr u32 END_LITERALS = 0, END_NO_START = 4, HISTORY_BYTES = 0, GROUPS = 1;
   static constexpr bool REPEATS_OFFSETS = false;
+
+  // Five bytes give longer matches, but would miss repeats of single four-byte values.
+  DEVICE static u32 hashed_bytes(u32 value_bytes) { return value_bytes == 4 ? 4 : 5; }
 };
 
 // Up to four bytes of the stream.
@@ -53,6 +56,6 @@ DEVICE void encode_piece(const Batch<CompressJob>& batch) {
   if (!WRITES && lane_id() == 0) piece.part = position;
 }
 
-KERNEL(FRAGMENT_THREADS) find_snappy_matches(const Batch<CompressJob> batch) { find_matches<SnappyRules>(batch); }
+FINDER_KERNEL find_snappy_matches(const Batch<CompressJob> batch) { find_matches<SnappyRules>(batch); }
 KERNEL(TILE_THREADS) size_snappy(const Batch<CompressJob> batch) { encode_piece<false>(batch); }
 KERNEL(TILE_THREADS) write_snappy(const Batch<CompressJob> batch) { encode_piece<true>(batch); }

@@ -6,12 +6,14 @@
 #include "compress/zstd_plan.cuh"
 
 struct ZstdRules {
-  static constexpr u32 HASHED_BYTES = 6, END_LITERALS = 0, END_NO_START = HASHED_BYTES - 1;
+  static constexpr u32 END_LITERALS = 0, END_NO_START = 5, GROUPS = 1;
   static constexpr u32 HISTORY_BYTES = (1 << FrameHeader::WINDOW_LOG) - FRAGMENT_BYTES;
   static constexpr bool REPEATS_OFFSETS = true;
+
+  DEVICE static u32 hashed_bytes(u32) { return 6; }
 };
 
-KERNEL(FRAGMENT_THREADS) find_zstd_matches(const Batch<CompressJob> batch) { find_matches<ZstdRules>(batch); }
+FINDER_KERNEL find_zstd_matches(const Batch<CompressJob> batch) { find_matches<ZstdRules>(batch); }
 
 KERNEL(FRAGMENT_THREADS) size_zstd(const Batch<CompressJob> batch) {
   __shared__ BlockPlanner planner;
