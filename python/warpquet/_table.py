@@ -26,13 +26,13 @@ class Table(ArrowExports):
     `pyarrow.table(t)`, `polars.DataFrame(t)` and DuckDB take a table as it is.
 
     Attributes:
-        stats: What the read cost that this table comes from.
+        stats: What the read cost that this table comes from, or None if it comes from no read.
     """
 
     __module__ = "warpquet"
     _native: NativeTable
 
-    def __init__(self, native: NativeTable, stats: Stats) -> None:
+    def __init__(self, native: NativeTable, stats: Stats | None = None) -> None:
         self._native = native
         self._positions: dict[str, int | None] = {}
         self.stats = stats
@@ -75,6 +75,30 @@ class Table(ArrowExports):
         """A table of these columns, which shares their memory."""
         positions = [self._position(column) for column in name_list(columns, "columns")]
         return Table(self._native.select(positions), self.stats)
+
+    def slice(self, offset: int = 0, length: int | None = None) -> Table:
+        """At most `length` rows from `offset` on, which share this table's values.
+
+        >>> wq.read_parquet("sales.parquet").slice(1, 5).to_arrow()["year"].to_pylist()
+        [2024, 2025]
+        """
+        if offset < 0 or (length is not None and length < 0):
+            raise ValueError("offset and length must not be negative")
+        stop = self.num_rows if length is None else min(offset + length, self.num_rows)
+        return Table(self._native.slice(min(offset, stop), stop), self.stats)
+
+    def take(self, indices: Any) -> Table:
+        """The rows with these numbers, in memory of their own. A null index gives a row of nulls.
+
+        Args:
+            indices: Integers in a list, a `Column`, an Arrow array or a DLPack tensor, on any device.
+
+        >>> wq.read_parquet("sales.parquet").take([2, 0, 0]).to_arrow()["name"].to_pylist()
+        [None, 'ash', 'ash']
+        """
+        from warpquet._from_arrow import native_column
+
+        return Table(self._native.take(native_column(indices)), self.stats)
 
     def to(self, device: Device) -> Table:
         """The table on another device. If it is there already, nothing is copied."""

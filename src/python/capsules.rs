@@ -68,6 +68,8 @@ impl Export {
 
     fn stream<'py>(&self, py: Python<'py>, requested: Option<Capsule>, on_device: bool) -> PyResult<Capsule<'py>> {
         let field = self.field();
+        // The consumer would turn a failure of the stream into an error of its own.
+        ArrowSchema::new(&field)?;
         check_request(&field, requested)?;
         let (array, location) = self.data(py, on_device)?;
         if on_device {

@@ -1,18 +1,84 @@
 //! The native side of `warpquet.Table`.
 
+mod import;
+
+use std::sync::Arc;
+
+use pyo3::exceptions::{PyIndexError, PyValueError};
 use pyo3::prelude::*;
 
 use super::capsules::Export;
 use super::column::Column;
 use super::process::{destination, device_name};
+use crate::cuda::Meter;
+use crate::error::Result;
 use crate::scan::metadata;
-use crate::table;
+use crate::table::Location;
+use crate::{select, table};
 
 #[pyclass(frozen, module = "warpquet._native")]
 pub struct Table(pub table::Table);
 
+/// Runs work that allocates without the GIL, and lets it reuse the memory that consumers have given back.
+pub fn allocating<T: Send>(
+    py: Python,
+    location: Location,
+    work: impl FnOnce(&Arc<Meter>) -> Result<T> + Send,
+) -> PyResult<T> {
+    Ok(py.detach(|| {
+        if let Some(device) = location {
+            let _entered = device.enter()?;
+            device.reclaim_exports()?;
+        }
+        work(&Arc::default())
+    })?)
+}
+
+fn moved(tables: &[Bound<Table>], location: Location) -> impl FnOnce(&Arc<Meter>) -> Result<Vec<table::Table>> + use<> {
+    let tables: Vec<_> = tables.iter().map(|table| table.get().0.clone()).collect();
+    move |meter| tables.iter().map(|table| table.to(location, meter)).collect()
+}
+
 #[pymethods]
 impl Table {
+    /// One after the other, where the first is.
+    #[staticmethod]
+    fn concat(py: Python, tables: Vec<Bound<Table>>) -> PyResult<Self> {
+        let location = tables[0].get().0.location;
+        let moved = moved(&tables, location);
+        allocating(py, location, |meter| select::concat(&moved(meter)?, meter)).map(Self)
+    }
+
+    /// The tables' columns side by side, under new names. They must be in one place.
+    #[staticmethod]
+    fn zip(names: Vec<String>, tables: Vec<Bound<Table>>) -> PyResult<Self> {
+        let location = tables.first().and_then(|table| table.get().0.location);
+        let mut columns: Vec<_> = tables.iter().flat_map(|table| table.get().0.columns.to_vec()).collect();
+        let num_rows = columns.first().map_or(0, |column| column.len);
+        for (column, name) in columns.iter_mut().zip(&names) {
+            if column.len != num_rows {
+                let message = format!("column {name:?} has {} rows, but {:?} has {num_rows}", column.len, names[0]);
+                return Err(PyValueError::new_err(message));
+            }
+            let is_nullable = column.field.is_nullable() || column.null_count > 0;
+            column.field = (*column.field).clone().with_name(name).with_nullable(is_nullable).into();
+        }
+        Ok(Self(table::Table::new(columns, Default::default(), num_rows, location)))
+    }
+
+    fn slice(&self, py: Python, start: u64, stop: u64) -> PyResult<Self> {
+        allocating(py, self.0.location, |meter| select::slice(&self.0, start..stop, meter)).map(Self)
+    }
+
+    /// By the only column of `indices`.
+    fn take(&self, py: Python, indices: &Self) -> PyResult<Self> {
+        let Self(table) = self;
+        let take = |meter: &_| select::take_by(table, &indices.0.to(table.location, meter)?.columns[0], meter);
+        let out_of_range =
+            || PyIndexError::new_err(format!("an index is negative, or not below the {} rows", table.num_rows));
+        allocating(py, table.location, take)?.map(Self).ok_or_else(out_of_range)
+    }
+
     #[getter]
     fn num_rows(&self) -> u64 {
         self.0.num_rows
@@ -67,6 +133,8 @@ impl Table {
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Export>()?;
     module.add_class::<Column>()?;
+    module.add_class::<import::Import>()?;
+    module.add_function(wrap_pyfunction!(import::import_tensor, module)?)?;
     module.add_class::<Table>()?;
     module.add_class::<super::tensor::Tensor>()?;
     Ok(())

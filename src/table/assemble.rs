@@ -1,10 +1,8 @@
 //! Builds the tree of arrays from what an engine has decoded for each of its nodes.
 
-use std::sync::Arc;
-
 use arrow_schema::{DataType, Field, FieldRef};
 
-use super::{Array, Buffer};
+use super::{Array, Buffer, retyped};
 use crate::error::{Error, Result, bail};
 use crate::scan::{Node, Scan, Shape};
 use crate::threads;
@@ -38,12 +36,13 @@ pub trait Finisher: Sync {
 pub fn assemble(scan: &Scan, mut decoded: Vec<Vec<Decoded>>, finisher: &dyn Finisher) -> Result<Vec<Array>> {
     let (layout, mut rest) = (&scan.layout, &mut decoded[..]);
     let columns = layout.columns.iter().zip(&layout.leaf_counts);
-    let columns = columns.map(|(node, &count)| (node, rest.split_off_mut(..count).unwrap())).collect();
-    threads::map(columns, layout.is_wide(), |(node, leaves)| {
+    let columns = columns.map(|(node, &count)| (node, rest.split_off_mut(..count).unwrap())).enumerate().collect();
+    threads::map(columns, layout.is_wide(), |(index, (node, leaves))| {
+        let num_rows = scan.rows_of_column(index);
         let mut assembler = Assembler { decoded: &mut leaves.iter_mut().flat_map(std::mem::take), finisher };
-        let array = assembler.array(node, scan.num_rows).and_then(|array| {
-            if array.len != scan.num_rows {
-                bail!(Corrupt, "it has {} rows, but the footer says {}", array.len, scan.num_rows);
+        let array = assembler.array(node, num_rows).and_then(|array| {
+            if array.len != num_rows {
+                bail!(Corrupt, "it has {} rows, but the footer says {num_rows}", array.len);
             }
             assembler.specialise(array)
         });
@@ -69,10 +68,6 @@ struct Assembler<'a> {
     /// In pre-order.
     decoded: &'a mut dyn Iterator<Item = Decoded>,
     finisher: &'a dyn Finisher,
-}
-
-fn retyped(field: &FieldRef, data_type: DataType) -> FieldRef {
-    if *field.data_type() == data_type { field.clone() } else { Arc::new((**field).clone().with_data_type(data_type)) }
 }
 
 impl Assembler<'_> {

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use crate::cuda::{DeviceBuffer, Span};
-use crate::error::{Result, bail};
+use crate::error::Result;
 
 #[derive(Clone)]
 pub enum Buffer {
@@ -58,6 +58,11 @@ impl Buffer {
         self.device().span
     }
 
+    /// The addresses, wherever they are.
+    pub fn range(&self) -> Span<u8> {
+        Span::new(self.address(), self.len())
+    }
+
     pub fn mark_exported(&self) {
         if let Self::Device(buffer) = self {
             buffer.mark_exported();
@@ -73,6 +78,7 @@ pub struct HostMemory {
 
 // SAFETY: it owns its bytes.
 unsafe impl Send for HostMemory {}
+// SAFETY: only a unique reference changes them.
 unsafe impl Sync for HostMemory {}
 
 impl HostMemory {
@@ -84,13 +90,16 @@ impl HostMemory {
 
     /// The bytes are arbitrary.
     pub fn new(num_bytes: u64) -> Result<Self> {
+        crate::validate::make_host_room(num_bytes)?;
         let len = num_bytes as usize;
+        // SAFETY: the layout is not empty.
         let Some(start) = Self::layout(len).and_then(|layout| NonNull::new(unsafe { std::alloc::alloc(layout) }))
         else {
-            bail!(OutOfMemory, "the host has no room for {len} bytes; read fewer columns or row groups at a time");
+            return Err(crate::validate::no_host_room(num_bytes));
         };
         if len >= Self::HUGE_PAGE {
             // Page faults are most of the cost of filling fresh memory.
+            // SAFETY: the range is ours, and advice changes no byte.
             unsafe { libc::madvise(start.as_ptr().cast(), len, libc::MADV_HUGEPAGE) };
         }
         Ok(Self { start, len })
@@ -116,6 +125,7 @@ impl AsRef<[u8]> for HostMemory {
 
 impl Drop for HostMemory {
     fn drop(&mut self) {
+        // SAFETY: `new` allocated it with this layout.
         unsafe { std::alloc::dealloc(self.start.as_ptr(), Self::layout(self.len).unwrap()) }
     }
 }

@@ -8,25 +8,28 @@ use std::ptr::{null, null_mut};
 
 use arrow_schema::{DataType, FieldRef};
 
+pub use super::ffi_import::locate;
 pub use super::ffi_schema::ArrowSchema;
 use super::{Array, Buffer, Location, Table};
 
 #[repr(C)]
 pub struct ArrowArray {
-    length: i64,
-    null_count: i64,
-    offset: i64,
-    n_buffers: i64,
-    n_children: i64,
-    buffers: *const *const c_void,
-    children: *const *mut ArrowArray,
-    dictionary: *mut ArrowArray,
-    release: Option<unsafe extern "C" fn(*mut ArrowArray)>,
+    pub length: i64,
+    pub null_count: i64,
+    pub offset: i64,
+    pub(super) n_buffers: i64,
+    pub(super) n_children: i64,
+    pub(super) buffers: *const *const c_void,
+    pub(super) children: *const *mut ArrowArray,
+    pub(super) dictionary: *mut ArrowArray,
+    pub(super) release: Option<unsafe extern "C" fn(*mut ArrowArray)>,
     private_data: *mut c_void,
 }
 
 // SAFETY: all that it points to is owned by it, and is `Send`.
 unsafe impl Send for ArrowArray {}
+// SAFETY: nothing changes it through a shared reference.
+unsafe impl Sync for ArrowArray {}
 
 #[derive(Default)]
 struct Owned {
@@ -38,10 +41,12 @@ struct Owned {
 }
 
 impl ArrowArray {
+    // SAFETY: it has only integers, pointers and an optional function.
     const RELEASED: Self = unsafe { std::mem::zeroed() };
 
     fn new(len: u64, null_count: u64, owned: Owned, is_dictionary: bool) -> Self {
         unsafe extern "C" fn release(array: *mut ArrowArray) {
+            // SAFETY: the consumer passes an array that `new` made, once.
             unsafe {
                 drop(Box::from_raw((*array).private_data.cast::<Owned>()));
                 (*array).release = None;
@@ -91,6 +96,7 @@ impl ArrowArray {
 impl Drop for ArrowArray {
     fn drop(&mut self) {
         if let Some(release) = self.release {
+            // SAFETY: it has not been released yet.
             unsafe { release(self) }
         }
     }
@@ -99,10 +105,10 @@ impl Drop for ArrowArray {
 /// Results are finished before they are exported, so there is never an event to wait for.
 #[repr(C)]
 pub struct ArrowDeviceArray {
-    array: ArrowArray,
-    device_id: i64,
-    device_type: i32,
-    sync_event: usize,
+    pub(super) array: ArrowArray,
+    pub(super) device_id: i64,
+    pub(super) device_type: i32,
+    pub(super) sync_event: usize,
     reserved: [i64; 3],
 }
 
@@ -125,14 +131,14 @@ struct OneBatch {
     location: Location,
 }
 
-/// A stream of one batch. The two kinds differ in their first field, and in what a batch is.
+/// Our own have one batch. The two kinds differ in their first field, and in what a batch is.
 #[repr(C)]
 pub struct Stream<Head, Batch> {
     head: Head,
-    get_schema: unsafe extern "C" fn(*mut Self, *mut ArrowSchema) -> c_int,
-    get_next: unsafe extern "C" fn(*mut Self, *mut Batch) -> c_int,
-    get_last_error: extern "C" fn(*mut Self) -> *const c_char,
-    release: Option<unsafe extern "C" fn(*mut Self)>,
+    pub(super) get_schema: Option<unsafe extern "C" fn(*mut Self, *mut ArrowSchema) -> c_int>,
+    pub(super) get_next: Option<unsafe extern "C" fn(*mut Self, *mut Batch) -> c_int>,
+    pub(super) get_last_error: Option<extern "C" fn(*mut Self) -> *const c_char>,
+    pub(super) release: Option<unsafe extern "C" fn(*mut Self)>,
     private_data: *mut OneBatch,
 }
 
@@ -147,6 +153,7 @@ pub trait StreamBatch {
 
     fn head(location: Location) -> Self::Head;
     fn wrap(array: ArrowArray, location: Location) -> Self;
+    fn array(&self) -> &ArrowArray;
 }
 
 impl StreamBatch for ArrowArray {
@@ -156,6 +163,10 @@ impl StreamBatch for ArrowArray {
 
     fn wrap(array: ArrowArray, _: Location) -> Self {
         array
+    }
+
+    fn array(&self) -> &ArrowArray {
+        self
     }
 }
 
@@ -169,21 +180,26 @@ impl StreamBatch for ArrowDeviceArray {
     fn wrap(array: ArrowArray, location: Location) -> Self {
         Self::new(array, location)
     }
+
+    fn array(&self) -> &ArrowArray {
+        &self.array
+    }
 }
 
 impl<Head, Batch: StreamBatch<Head = Head>> Stream<Head, Batch> {
     pub fn new(field: FieldRef, batch: ArrowArray, location: Location) -> Self {
         Self {
             head: Batch::head(location),
-            get_schema: Self::get_schema,
-            get_next: Self::get_next,
-            get_last_error: Self::get_last_error,
+            get_schema: Some(Self::get_schema),
+            get_next: Some(Self::get_next),
+            get_last_error: Some(Self::get_last_error),
             release: Some(Self::release),
             private_data: Box::into_raw(Box::new(OneBatch { field, batch, location })),
         }
     }
 
     unsafe extern "C" fn get_schema(stream: *mut Self, out: *mut ArrowSchema) -> c_int {
+        // SAFETY: the consumer passes a live stream of ours, and room for the result.
         unsafe {
             ArrowSchema::new(&(*(*stream).private_data).field)
                 .map(|schema| out.write(schema))
@@ -192,6 +208,7 @@ impl<Head, Batch: StreamBatch<Head = Head>> Stream<Head, Batch> {
     }
 
     unsafe extern "C" fn get_next(stream: *mut Self, out: *mut Batch) -> c_int {
+        // SAFETY: the consumer passes a live stream of ours, and room for the result.
         unsafe {
             let OneBatch { batch, location, .. } = &mut *(*stream).private_data;
             out.write(Batch::wrap(std::mem::replace(batch, ArrowArray::RELEASED), *location));
@@ -204,6 +221,7 @@ impl<Head, Batch: StreamBatch<Head = Head>> Stream<Head, Batch> {
     }
 
     unsafe extern "C" fn release(stream: *mut Self) {
+        // SAFETY: the consumer passes a stream that `new` made, once.
         unsafe {
             drop(Box::from_raw((*stream).private_data));
             (*stream).release = None;
@@ -214,6 +232,7 @@ impl<Head, Batch: StreamBatch<Head = Head>> Stream<Head, Batch> {
 impl<Head, Batch> Drop for Stream<Head, Batch> {
     fn drop(&mut self) {
         if let Some(release) = self.release {
+            // SAFETY: it has not been released yet.
             unsafe { release(self) }
         }
     }

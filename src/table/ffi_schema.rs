@@ -7,7 +7,8 @@ use std::ptr::{null, null_mut};
 use arrow_schema::ffi::FFI_ArrowSchema;
 use arrow_schema::{DataType, Field, FieldRef};
 
-use crate::error::{Error, Result};
+use super::ffi_import::{items, text};
+use crate::error::{Error, Result, bail};
 use crate::scan::metadata;
 
 #[repr(C)]
@@ -35,7 +36,8 @@ struct Owned {
 }
 
 fn c_string(text: &str) -> Result<CString> {
-    CString::new(text).map_err(|_| Error::Limit(format!("Arrow's C interface cannot hold the zero byte in {text:?}")))
+    CString::new(text)
+        .map_err(|_| Error::Unsupported(format!("Arrow's C interface cannot hold the zero byte in {text:?}")))
 }
 
 /// The type's format string, and its fields.
@@ -61,6 +63,7 @@ fn describe(data_type: &DataType) -> Result<(CString, &[FieldRef])> {
 impl ArrowSchema {
     pub fn new(field: &Field) -> Result<Self> {
         unsafe extern "C" fn release(schema: *mut ArrowSchema) {
+            // SAFETY: the consumer passes a schema that `new` made, once.
             unsafe {
                 drop(Box::from_raw((*schema).private_data));
                 (*schema).release = None;
@@ -94,11 +97,67 @@ impl ArrowSchema {
             private_data: Box::into_raw(owned),
         })
     }
+
+    pub fn to_field(&self) -> Result<Field> {
+        use DataType::*;
+        if self.release.is_none() {
+            bail!(Argument, "the Arrow schema has been used up already");
+        }
+        // SAFETY: a schema that is not released has these strings and children.
+        let (format, name, children, dictionary) = unsafe {
+            let children = items(self.children, self.n_children).iter().map(|child| &**child);
+            (text(self.format), text(self.name), children, self.dictionary.as_ref())
+        };
+        let fields = children.map(|child| child.to_field().map(FieldRef::new)).collect::<Result<Vec<_>>>()?;
+        let list_size = format.strip_prefix("+w:").and_then(|size| size.parse().ok()).filter(|&size| size >= 0);
+        let own_type = match (format.as_str(), &fields[..], list_size) {
+            ("+s", ..) => Some(Struct(fields.into())),
+            ("+l", [item], _) => Some(List(item.clone())),
+            ("+L", [item], _) => Some(LargeList(item.clone())),
+            ("+vl", [item], _) => Some(ListView(item.clone())),
+            ("+vL", [item], _) => Some(LargeListView(item.clone())),
+            ("+m", [entries], _) => Some(Map(entries.clone(), self.flags & 4 > 0)),
+            (_, [item], Some(size)) => Some(FixedSizeList(item.clone(), size)),
+            (flat, ..) if flat.starts_with('+') => None,
+            (flat, ..) => {
+                FFI_ArrowSchema::try_new(flat, Vec::new(), None).and_then(|own| DataType::try_from(&own)).ok()
+            }
+        };
+        let data_type = match (own_type, dictionary) {
+            (Some(index), Some(values)) if index.is_integer() => {
+                Dictionary(index.into(), values.to_field()?.data_type().clone().into())
+            }
+            (Some(data_type), None) => data_type,
+            _ => bail!(
+                Unsupported,
+                "{name:?} has the Arrow format {format:?}; unions and run-end encoding must be cast first"
+            ),
+        };
+        let field = Field::new(name, data_type, self.flags & 2 > 0).with_dict_is_ordered(self.flags & 1 > 0);
+        Ok(field.with_metadata(self.pairs()))
+    }
+
+    fn pairs(&self) -> std::collections::HashMap<String, String> {
+        let mut rest = self.metadata;
+        // SAFETY: metadata is a count of pairs, and then each text behind its length.
+        let mut take = |count: i32| unsafe {
+            rest = rest.add(count as usize);
+            items(rest.sub(count as usize), count.into())
+        };
+        let number = |bytes: &[u8]| i32::from_ne_bytes(bytes.try_into().unwrap());
+        let num_pairs = if self.metadata.is_null() { 0 } else { number(take(4)) };
+        let mut next = || {
+            let len = number(take(4));
+            metadata::from_bytes(take(len))
+        };
+        (0..num_pairs).map(|_| (next(), next())).collect()
+    }
 }
 
 impl Drop for ArrowSchema {
     fn drop(&mut self) {
         if let Some(release) = self.release {
+            // SAFETY: it has not been released yet.
             unsafe { release(self) }
         }
     }

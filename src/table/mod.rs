@@ -3,19 +3,25 @@
 mod assemble;
 mod buffer;
 pub mod ffi;
+mod ffi_import;
 mod ffi_schema;
 mod head;
+mod layout;
 mod transfer;
 
 use std::sync::Arc;
 
+use arrow_array::ArrayRef;
+use arrow_data::ArrayData;
 use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
 pub use assemble::{Decoded, Finisher, assemble, code_bytes, wrong_list_size};
 pub use buffer::{Buffer, HostMemory};
+pub use layout::{Layout, child_fields, retyped, with_child_fields};
 
 use crate::cuda::Device;
 
-/// An array starts at its buffers' starts.
+/// An array starts at its buffers' starts. It has an offset for each row and one more, which rise from 0 to the length
+/// of its child or data. What lies under a null is arbitrary, and buffers are aligned only to their items.
 #[derive(Clone)]
 pub struct Array {
     pub field: FieldRef,
@@ -29,6 +35,40 @@ pub struct Array {
 }
 
 impl Array {
+    /// Without rows, buffers or children, for a caller to fill in.
+    pub fn blank(field: FieldRef) -> Self {
+        Self { field, len: 0, null_count: 0, validity: None, buffers: Vec::new(), children: Vec::new() }
+    }
+
+    pub fn layout(&self) -> Layout {
+        Layout::of(self.data_type())
+    }
+
+    /// Drops bitmaps without nulls, and makes each type agree with its children's.
+    pub fn settle(&mut self) {
+        self.validity.take_if(|_| self.null_count == 0);
+        if !self.children.is_empty() {
+            self.children.iter_mut().for_each(Self::settle);
+            let fields = self.children.iter().map(|child| child.field.clone());
+            self.field = retyped(&self.field, with_child_fields(self.data_type(), fields));
+        }
+    }
+
+    /// Of an array on the host, whose memory it shares.
+    pub fn to_arrow(&self) -> ArrayRef {
+        arrow_array::make_array(self.to_data())
+    }
+
+    fn to_data(&self) -> ArrayData {
+        let builder = ArrayData::builder(self.data_type().clone())
+            .len(self.len as usize)
+            .null_bit_buffer(self.validity.as_ref().map(|bitmap| bitmap.host().clone()))
+            .buffers(self.buffers.iter().map(|buffer| buffer.host().clone()).collect())
+            .child_data(self.children.iter().map(Self::to_data).collect());
+        // SAFETY: arrays are valid, as they were decoded or imported.
+        unsafe { builder.align_buffers(true).build_unchecked() }
+    }
+
     pub fn data_type(&self) -> &DataType {
         self.field.data_type()
     }
@@ -67,9 +107,18 @@ impl Table {
         Self { schema: Schema::new_with_metadata(fields, metadata).into(), num_rows, columns: columns.into(), location }
     }
 
+    pub fn of_column(column: Array, location: Location) -> Self {
+        let num_rows = column.len;
+        Self::new(vec![column], Default::default(), num_rows, location)
+    }
+
+    /// With this table's metadata, and in its place.
+    pub fn with_columns(&self, columns: Vec<Array>, num_rows: u64) -> Self {
+        Self::new(columns, self.schema.metadata.clone(), num_rows, self.location)
+    }
+
     pub fn select(&self, indices: &[usize]) -> Self {
-        let columns = indices.iter().map(|&index| self.columns[index].clone()).collect();
-        Self::new(columns, self.schema.metadata.clone(), self.num_rows, self.location)
+        self.with_columns(indices.iter().map(|&index| self.columns[index].clone()).collect(), self.num_rows)
     }
 
     pub fn buffers(&self) -> Vec<&Buffer> {
