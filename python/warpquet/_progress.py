@@ -1,4 +1,4 @@
-"""The progress bar. The extension imports this once a call has lasted a tenth of a second."""
+"""The progress bar."""
 
 from __future__ import annotations
 

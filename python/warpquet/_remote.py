@@ -10,7 +10,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import IO, TYPE_CHECKING, Any, ClassVar
+from typing import IO, TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 from warpquet._errors import CorruptFileError
@@ -18,12 +18,22 @@ from warpquet._errors import CorruptFileError
 if TYPE_CHECKING:
     from warpquet._stores import Store
 
-# What file systems call the marks of a version, the best first. A listing may give other ones than `info` does.
+# The marks of a version that a listing spells as `info` does. Times, for one, differ in type or in precision.
+LISTED_MARKS = ("generation", "ETag", "blob_id")
+# What file systems call such marks, the best first.
 VERSION_MARKS = (
-    *("generation", "ETag", "etag", "blob_id", "Content-MD5", "Digest", "CRC"),
+    *LISTED_MARKS,
+    *("etag", "Content-MD5", "Digest", "CRC"),
     *("mtime", "LastModified", "Last-Modified", "last_modified", "updated", "modification_time", "created"),
 )
 RETRY_SECONDS = (0.1, 0.4, 1.6)
+
+_locks: WeakValueDictionary[int, threading.RLock] = WeakValueDictionary()
+
+
+def _lock_of(shared: object) -> threading.RLock:
+    """One file object or file system may be in several reads at once."""
+    return _locks.setdefault(id(shared), threading.RLock())
 
 
 class RemoteFile(ABC):
@@ -59,7 +69,7 @@ class StoredFile(RemoteFile):
         self.name = store.name(path)
         self._store = store
         self._path = path
-        self._version = _version(info) if info and info.get("size") is not None else None
+        self._version = info and _version(info)
         self._was_opened = was_opened
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -79,30 +89,51 @@ class StoredFile(RemoteFile):
         return any(first.get(mark) != now.get(mark) for mark in ["size", *marks[:1]])
 
     def read_some(self, start: int, end: int) -> bytes:
-        fs = self._store.fs
-        if fs.async_impl:
-            return bytes(self._store.call(self._path, fs.cat_file, self._path, start=start, end=end))
-        return self._store.call(self._path, self._read_opened, start, end)
+        from fsspec import AbstractFileSystem
 
-    def _read_opened(self, start: int, end: int) -> bytes:
-        """The plain `cat_file` reads ahead by megabytes, and in some file systems all callers share a position."""
         fs = self._store.fs
-        if "cat_file" in vars(type(fs)):
-            return bytes(fs.cat_file(self._path, start=start, end=end))
-        return bytes(fs.cat_file(self._path, start=start, end=end, cache_type="none"))
+        # The inherited `cat_file` opens the file, which would read ahead by megabytes.
+        options = (
+            {"cache_type": "none"} if getattr(fs.cat_file, "__func__", None) is AbstractFileSystem.cat_file else {}
+        )
+        return bytes(self._store.call(self._path, fs.cat_file, self._path, start=start, end=end, **options))
 
     def _info(self) -> Mapping[str, Any]:
-        info = self._store.info(self._path)
-        if info["type"] == "directory":
-            raise IsADirectoryError(errno.EISDIR, "In a list, a folder with such a name must end in a slash", self.name)
-        return info
+        return self._store.info(self._path)
 
     def _size(self) -> int:
         return int((self._version or {})["size"])
 
 
 def _version(info: Mapping[str, Any]) -> dict[str, Any]:
-    return {mark: info[mark] for mark in ("size", *VERSION_MARKS) if info.get(mark) is not None}
+    marks = {mark: info[mark] for mark in ("size", *VERSION_MARKS) if info.get(mark) is not None}
+    return {mark: value.strip('"') if isinstance(value, str) else value for mark, value in marks.items()}
+
+
+class SerialFile(StoredFile):
+    """Its file system serves one caller at a time. It stays open, as a member of an archive is slow to seek in."""
+
+    is_serial = True
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._lock = _lock_of(self._store.fs)
+        self._opened: FileObject | None = None
+
+    def read_some(self, start: int, end: int) -> bytes:
+        with self._lock:
+            if self._opened is None:
+                self._opened = FileObject(self._store.call(self._path, self._store.fs.open, self._path), self.name)
+            data = self._store.call(self._path, self._opened.read_some, start, end)
+            if end == self._size():
+                self._opened = None
+            return data
+
+    def _info(self) -> Mapping[str, Any]:
+        """Each read ends with this, as each scan does with the file's end, so thousands do not stay open."""
+        with self._lock:
+            self._opened = None
+            return super()._info()
 
 
 class WebFile(StoredFile):
@@ -171,14 +202,12 @@ class WebFile(StoredFile):
 
 class FileObject(RemoteFile):
     is_serial = True
-    # One object may be in several reads at once, and has one position.
-    _locks: ClassVar[WeakValueDictionary[int, threading.RLock]] = WeakValueDictionary()
 
     def __init__(self, file: Any, name: str, version: tuple[int, ...] | None = None) -> None:
         self.name = name
         self._file = file
         self._version = version
-        self._lock = self._locks.setdefault(id(file), threading.RLock())
+        self._lock = _lock_of(file)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FileObject, (self._file, self.name, self._version)

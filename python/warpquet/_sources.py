@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping, Sequence
     from typing import Any, BinaryIO, TypeAlias
 
+    from warpquet._progress import Bar
     from warpquet._stores import Store
 
     Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
@@ -28,30 +29,37 @@ def list_files(
 
     `lasting` says that their footers will be trusted after the call has returned.
     """
-    is_alone = not isinstance(source, list | tuple)
-    sources: Any = [source] if is_alone else source
-    if not sources:
+    if type(source) is str and filesystem is storage_options is None and _is_plain(source):
+        return _native.list_local([source], True, lasting)
+    if not isinstance(source, (list, tuple)):
+        if not isinstance(source, (str, os.PathLike)):
+            return [_unnamed_file(source, filesystem, lasting)]
+        store, path = locate(source, filesystem, storage_options)
+        if store is not None:
+            return store.list_files(path, is_alone=True)
+        paths = _local_paths(path)
+        return _native.list_local(paths, paths == [path], lasting)
+    if not source:
         raise ValueError("the list of sources is empty")
-    files: list[_native.File] = []
-    paths: list[str] = []
+    from itertools import groupby
+
     stores: dict[str, Store] = {}
-    for one in sources:
-        if isinstance(one, (str, os.PathLike)):
-            store, path = locate(one, filesystem, storage_options, stores)
-            if store is None:
-                paths += _match_locally(path) if is_pattern(path) and not os.path.lexists(path) else [path]
-                is_alone = is_alone and paths == [path]
-                continue
-            others = store.list_files(path, is_alone)
-        elif filesystem is not None:
-            raise ValueError(f"filesystem needs a path to open, and source is a {type(one).__name__}")
+    places: list[tuple[Store | None, Any]] = [
+        locate(one, filesystem, storage_options, stores)
+        if isinstance(one, (str, os.PathLike))
+        else (None, _unnamed_file(one, filesystem, lasting))
+        for one in source
+    ]
+    files = []
+    for (store, is_path), neighbours in groupby(places, lambda place: (place[0], isinstance(place[1], str))):
+        items = [item for _, item in neighbours]
+        if store is not None:
+            files += store.list_each(items)
+        elif is_path:
+            files += _native.list_local([path for item in items for path in _local_paths(item)], False, lasting)
         else:
-            others = [_unnamed_file(one, lasting)]
-        if paths:
-            files += _native.list_local(paths, is_alone, lasting)
-            paths = []
-        files += others
-    return files + _native.list_local(paths, is_alone, lasting) if paths else files
+            files += items
+    return files
 
 
 def locate(
@@ -72,6 +80,18 @@ def locate(
     from warpquet._stores import find_store
 
     return find_store(path, filesystem, storage_options or {}, {} if known is None else known)
+
+
+def new_bar(label: str, is_wanted: bool | None) -> Bar:
+    """The extension calls this once a call has lasted a tenth of a second."""
+    from warpquet._progress import Bar
+
+    return Bar(label, is_wanted)
+
+
+def _is_plain(path: str) -> bool:
+    """The usual case, for which a microsecond matters."""
+    return not ("*" in path or "?" in path or "[" in path or ":" in path or "~" in path)
 
 
 def is_pattern(path: str) -> bool:
@@ -98,21 +118,25 @@ def no_match(pattern: str) -> FileNotFoundError:
     return FileNotFoundError(errno.ENOENT, "No file matches the pattern", pattern)
 
 
-def _match_locally(pattern: str) -> list[str]:
+def _local_paths(pattern: str) -> list[str]:
+    """A file whose name only looks like a pattern stands for itself."""
+    if not is_pattern(pattern) or os.path.lexists(pattern):
+        return [pattern]
     from glob import escape, glob
 
     paths = []
     for match in glob(pattern, recursive=True):
-        if os.path.isdir(match):
-            paths += [path for path in glob(f"{escape(match)}/**", recursive=True) if not os.path.isdir(path)]
-        else:
-            paths.append(match)
+        below = glob(f"{escape(match.rstrip('/'))}/**", recursive=True) if os.path.isdir(match) else [match]
+        # A broken link stays, so that it is reported.
+        paths += [path for path in below if os.path.isfile(path) or not os.path.exists(path)]
     if not (paths := visible(paths, pattern)):
         raise no_match(pattern)
     return paths
 
 
-def _unnamed_file(source: Any, lasting: bool) -> _native.File:
+def _unnamed_file(source: Any, filesystem: Any, lasting: bool) -> _native.File:
+    if filesystem is not None:
+        raise ValueError(f"filesystem needs a path to open, and source is a {type(source).__name__}")
     try:
         # `getvalue` copies nothing, and leaves the object free to grow or close.
         view = memoryview(source.getvalue() if type(source) is io.BytesIO else source)

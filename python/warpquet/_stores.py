@@ -9,16 +9,23 @@ import pickle
 import stat
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from glob import escape
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from warpquet import _native
-from warpquet._remote import FileObject, StoredFile, WebFile
+from warpquet._remote import LISTED_MARKS, FileObject, SerialFile, StoredFile, WebFile
 from warpquet._secrets import USER, redact, scrub
 from warpquet._sources import is_pattern, no_match, visible
 
 T = TypeVar("T")
+
+MOST_REQUESTS = 32
+# Consoles and Hadoop mark the folders of an object store with empty objects.
+FOLDER_MARKERS = ("/", "_$folder$")
+# File systems that have one connection, one position or one cache for all callers.
+SERIAL_CLASSES = {"AbstractArchiveFileSystem", "CachingFileSystem", "FTPFileSystem", "SFTPFileSystem"}
 
 ERRNO_OF_STATUS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
 ERRNO_OF_KIND = {
@@ -36,6 +43,9 @@ class Store:
         self._fs = fs
         self._prefix = prefix
         self._process = os.getpid()
+        classes = {kind.__name__ for kind in type(fs).__mro__}
+        self.is_serial = bool(classes & SERIAL_CLASSES)
+        self.is_web = "HTTPFileSystem" in classes
 
     @property
     def fs(self) -> Any:
@@ -43,10 +53,6 @@ class Store:
             # The event loop and the connections of a forked parent are of no use.
             self._fs, self._process = pickle.loads(pickle.dumps(self._fs)), os.getpid()
         return self._fs
-
-    @property
-    def is_web(self) -> bool:
-        return isinstance(self._fs, getattr(sys.modules.get("fsspec.implementations.http"), "HTTPFileSystem", ()))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self._fs, self._prefix)
@@ -64,7 +70,7 @@ class Store:
         raise clean
 
     def file(self, path: str, partition_path: str = "", info: Mapping[str, Any] | None = None) -> _native.File:
-        remote = (WebFile if self.is_web else StoredFile)(self, path, info)
+        remote = (WebFile if self.is_web else SerialFile if self.is_serial else StoredFile)(self, path, info)
         return _native.File(remote, self.name(path), partition_path)
 
     def info(self, path: str) -> Mapping[str, Any]:
@@ -76,8 +82,7 @@ class Store:
         """As in pyarrow, partition keys come from below a path that `is_alone`, and from the whole paths of a list."""
         if "*" in path.partition("?")[0] if self.is_web else is_pattern(path) and not self._exists(path):
             return self._files(self._match(path), 0)
-        # Asking about each of a long list would take a round trip after another. They are opened in parallel.
-        if self.is_web or (not is_alone and path.endswith((".parquet", ".parq", ".pq"))):
+        if self.is_web:
             return [self.file(path, "" if is_alone else self._folders(path))]
         info = self.info(path)
         if info["type"] != "directory":
@@ -87,6 +92,16 @@ class Store:
             raise ValueError(f"{self.name(path)}: the folder holds no files")
         return self._files(found, len(path.strip("/")) if is_alone else 0)
 
+    def list_each(self, paths: list[str]) -> list[_native.File]:
+        """Asks about the paths side by side, on threads that neither Ctrl-C nor the exit waits for."""
+        from multiprocessing.pool import ThreadPool
+
+        list_one = partial(self.list_files, is_alone=False)
+        if len(paths) == 1 or self.is_web or self.is_serial:
+            return [file for path in paths for file in list_one(path)]
+        with ThreadPool(min(len(paths), MOST_REQUESTS)) as pool:
+            return [file for files in pool.imap(list_one, paths) for file in files]
+
     def _exists(self, path: str) -> bool:
         return bool(self.call(path, self.fs.exists, path))
 
@@ -94,15 +109,19 @@ class Store:
         return redact(path).rpartition("/")[0].strip("/")
 
     def _files(self, found: Mapping[str, Any], root_length: int) -> list[_native.File]:
-        return [self.file(path, self._folders(path.lstrip("/")[root_length:]), info) for path, info in found.items()]
+        files = []
+        for path, info in found.items():
+            is_usable = info.get("size") is not None and any(info.get(mark) for mark in LISTED_MARKS)
+            files.append(self.file(path, self._folders(path.lstrip("/")[root_length:]), info if is_usable else None))
+        return files
 
     def _find(self, folder: str) -> dict[str, Any]:
         self.fs.invalidate_cache()
         found = self.call(folder, self.fs.find, folder, detail=True)
-        # Consoles and Hadoop mark the folders of an object store with empty objects.
-        markers = ("/", "_$folder$")
         return {
-            path: info for path, info in found.items() if info["type"] != "directory" and not path.endswith(markers)
+            path: info
+            for path, info in found.items()
+            if info["type"] != "directory" and not path.endswith(FOLDER_MARKERS)
         }
 
     def _match(self, pattern: str) -> dict[str, Any]:
@@ -111,7 +130,7 @@ class Store:
         for path, info in self.call(pattern, self.fs.glob, pattern, detail=True).items():
             if info["type"] == "directory":
                 found |= self._find(path)
-            elif not path.endswith("/"):
+            elif not path.endswith(FOLDER_MARKERS):
                 found[path] = info
         if not (paths := visible(found, pattern)):
             raise no_match(self.name(pattern))

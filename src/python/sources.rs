@@ -1,5 +1,6 @@
 //! Sources that Python has listed or opened.
 
+mod calling;
 mod watching;
 
 use std::any::Any;
@@ -9,6 +10,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use calling::call_method;
 use pyo3::exceptions::{PyOSError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
@@ -36,12 +38,12 @@ impl PythonFile {
 
 impl RemoteFile for PythonFile {
     fn open(&self) -> Result<u64, Foreign> {
-        self.call(|file| file.call_method0("open")?.extract())
+        self.call(|file| call_method(file, "open", ())?.extract())
     }
 
     fn read(&self, range: Range<u64>) -> Result<Bytes, Foreign> {
         self.call(|file| {
-            let bytes: PyBackedBytes = file.call_method1("read", (range.start, range.end))?.extract()?;
+            let bytes: PyBackedBytes = call_method(file, "read", (range.start, range.end))?.extract()?;
             if bytes.len() as u64 != range.end - range.start {
                 return Err(PyOSError::new_err("a read gave other bytes than those that were asked for"));
             }
@@ -50,7 +52,7 @@ impl RemoteFile for PythonFile {
     }
 
     fn has_changed(&self) -> Result<bool, Foreign> {
-        self.call(|file| file.call_method0("has_changed")?.extract())
+        self.call(|file| call_method(file, "has_changed", ())?.extract())
     }
 
     fn is_serial(&self) -> bool {

@@ -15,6 +15,8 @@ pub const HELD_BYTES: u64 = 64 << 20;
 
 /// Fetching a gap of this size costs less than another request.
 const GAP_BYTES: u64 = 16 << 10;
+/// An old writer's chunks are taken to reach a little into the next.
+const OVERLAP_BYTES: u64 = 128;
 
 /// Neighbouring chunks of one file. In a remote file, they go upwards.
 struct Run<'a> {
@@ -37,7 +39,8 @@ impl Run<'_> {
         }
         let is_remote = source.is_remote();
         match self.ranges.last_mut() {
-            Some(last) if chunk.start < last.start => return false,
+            _ if chunk.is_empty() => {}
+            Some(last) if chunk.start < last.start || chunk.start + OVERLAP_BYTES < last.end => return false,
             Some(last) if chunk.start <= last.end + GAP_BYTES => last.end = last.end.max(chunk.end),
             _ if is_remote => self.ranges.push(chunk.clone()),
             _ => {}
@@ -82,7 +85,8 @@ impl<'a> Fetcher<'a> {
         if let Err(Error::Cancelled) = outcome {
             return outcome;
         }
-        let mut sources: Vec<_> = self.runs.iter().map(|run| run.source).collect();
+        let mut sources: Vec<_> =
+            self.runs.iter().map(|run| run.source).filter(|source| !source.is_in_memory()).collect();
         sources.sort_by_key(|source| std::ptr::from_ref(*source));
         sources.dedup_by_key(|source| std::ptr::from_ref(*source));
         match remote::map(sources, self.plan.is_some(), Source::check_unchanged) {
@@ -100,7 +104,7 @@ fn plan(runs: &mut [Run]) -> Arc<Plan> {
     let (mut requests, mut of_runs) = (Vec::new(), Vec::new());
     for run in runs.iter() {
         let first = requests.len();
-        for range in run.ranges.iter().filter(|range| !range.is_empty()) {
+        for range in &run.ranges {
             let len = range.end - range.start;
             let even_bytes = len.div_ceil(len.div_ceil(most_bytes));
             let pieces = range.clone().step_by(even_bytes as usize).map(|at| at..range.end.min(at + even_bytes));

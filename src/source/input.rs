@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 
-use super::{RemoteFile, Stamp};
+use super::{RemoteFile, Stamp, io_error};
 use crate::error::{Error, Result};
 
 pub enum Place {
@@ -27,11 +28,20 @@ struct Listed {
     /// Its footer will be trusted after the call has returned.
     is_lasting: bool,
     stamp: OnceLock<Stamp>,
+    /// From the listing, for the first `Source`.
+    opened: Mutex<Option<(File, u64)>>,
 }
 
 impl Input {
     pub fn new(place: Place, name: String, partition_path: String, is_lasting: bool) -> Self {
-        Self(Arc::new(Listed { place, name, partition_path, is_lasting, stamp: OnceLock::new() }))
+        Self(Arc::new(Listed {
+            place,
+            name,
+            partition_path,
+            is_lasting,
+            stamp: OnceLock::new(),
+            opened: Mutex::default(),
+        }))
     }
 
     #[allow(non_snake_case)]
@@ -71,6 +81,21 @@ impl Input {
     pub(super) fn pin(&self, metadata: &Metadata) -> Result<()> {
         let first = || Stamp::of(metadata, self.0.is_lasting);
         if self.0.stamp.get_or_init(first).fits(metadata) { Ok(()) } else { Err(self.changed()) }
+    }
+
+    /// The open file and its length.
+    pub(super) fn open_local(&self, open: impl FnOnce() -> std::io::Result<File>) -> Result<(File, u64)> {
+        if let Some(opened) = self.0.opened.lock().take() {
+            return Ok(opened);
+        }
+        let file = open().map_err(io_error(self.name()))?;
+        let metadata = file.metadata().map_err(io_error(self.name()))?;
+        self.pin(&metadata).map(|()| (file, metadata.len()))
+    }
+
+    pub(super) fn keep_open(&self, file: File, metadata: &Metadata) -> Result<()> {
+        *self.0.opened.lock() = Some((file, metadata.len()));
+        self.pin(metadata)
     }
 
     pub(super) fn changed(&self) -> Error {

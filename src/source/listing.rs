@@ -1,10 +1,10 @@
 //! Turns local paths into the files at or below them.
 
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use super::{Input, Place};
-use crate::error::{Error, Result, bail};
+use super::{Input, Place, io_error};
+use crate::error::{Result, bail};
 
 pub fn expand(inputs: Vec<Input>) -> Result<Vec<Input>> {
     let mut files = Vec::new();
@@ -22,10 +22,6 @@ pub fn expand(inputs: Vec<Input>) -> Result<Vec<Input>> {
     Ok(files)
 }
 
-fn io_error(path: &Path) -> impl FnOnce(std::io::Error) -> Error {
-    |cause| Error::Io { path: path.into(), cause }
-}
-
 /// Lists each folder in the order of its names, without markers such as `_SUCCESS` and hidden files.
 ///
 /// As in pyarrow, partition keys come from below a path that `is_alone`, and from the whole paths of a list.
@@ -35,14 +31,21 @@ pub fn list(paths: Vec<PathBuf>, is_alone: bool, is_lasting: bool) -> Result<Vec
         // The working directory may change before a file is opened again.
         let origin =
             if path.is_absolute() { PathBuf::new() } else { std::env::current_dir().map_err(io_error(&path))? };
-        let mut add = |file: &Path| {
-            let keyed = if is_alone { file.strip_prefix(&path).unwrap_or(file) } else { file };
+        let input = |file: &Path, keyed: &Path| {
             let folders = keyed.parent().map(Path::to_string_lossy).unwrap_or_default();
-            let place = Place::Path(origin.join(file));
-            inputs.push(Input::new(place, file.to_string_lossy().into(), folders.into(), is_lasting));
+            Input::new(Place::Path(origin.join(file)), file.to_string_lossy().into(), folders.into(), is_lasting)
         };
-        if !fs::metadata(&path).map_err(io_error(&path))?.is_dir() {
-            add(&path);
+        if is_alone {
+            // Looking a path up twice would be a tenth of a tiny read.
+            let file = File::open(&path).map_err(io_error(&path))?;
+            let metadata = file.metadata().map_err(io_error(&path))?;
+            if !metadata.is_dir() {
+                inputs.push(input(&path, Path::new("")));
+                inputs[inputs.len() - 1].keep_open(file, &metadata)?;
+                continue;
+            }
+        } else if !fs::metadata(&path).map_err(io_error(&path))?.is_dir() {
+            inputs.push(input(&path, &path));
             continue;
         }
         let mut files = Vec::new();
@@ -51,7 +54,8 @@ pub fn list(paths: Vec<PathBuf>, is_alone: bool, is_lasting: bool) -> Result<Vec
             bail!(Argument, "{}: the folder holds no files", path.display());
         }
         files.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
-        files.iter().for_each(|file| add(file));
+        let root = if is_alone { &path } else { Path::new("") };
+        inputs.extend(files.iter().map(|file| input(file, file.strip_prefix(root).unwrap_or(file))));
     }
     Ok(inputs)
 }

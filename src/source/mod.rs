@@ -11,7 +11,7 @@ use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
@@ -42,21 +42,17 @@ pub struct Source {
     bytes_read: AtomicU64,
 }
 
-fn io_error(name: &str) -> impl FnOnce(std::io::Error) -> Error {
-    move |cause| Error::Io { path: name.into(), cause }
+fn io_error(path: &(impl AsRef<Path> + ?Sized)) -> impl FnOnce(std::io::Error) -> Error {
+    move |cause| Error::Io { path: path.as_ref().into(), cause }
 }
 
 impl Source {
     pub fn open(input: Input) -> Result<Self> {
-        let local = |file: std::io::Result<File>| {
-            let file = file.map_err(io_error(input.name()))?;
-            let metadata = file.metadata().map_err(io_error(input.name()))?;
-            input.pin(&metadata).map(|()| (metadata.len(), Content::Open(file)))
-        };
+        let local = |(file, len)| (len, Content::Open(file));
         let (len, content) = match input.place() {
             Place::Memory(bytes) => (bytes.len() as u64, Content::Memory(bytes.clone())),
-            Place::Path(path) => local(File::open(path))?,
-            Place::Descriptor(file) => local(file.try_clone())?,
+            Place::Path(path) => local(input.open_local(|| File::open(path))?),
+            Place::Descriptor(file) => local(input.open_local(|| file.try_clone())?),
             Place::Remote(file) => Remote::open(file).map(|(len, remote)| (len, Content::Remote(remote)))?,
         };
         Ok(Self::new(input, len, content))
@@ -75,14 +71,11 @@ impl Source {
     }
 
     pub fn is_remote(&self) -> bool {
-        self.remote_file().is_some()
+        self.input.is_remote()
     }
 
-    fn remote_file(&self) -> Option<&Arc<dyn RemoteFile>> {
-        match (&self.content, self.input.place()) {
-            (Content::Remote(_) | Content::Planned(_), Place::Remote(file)) => Some(file),
-            _ => None,
-        }
+    fn is_in_memory(&self) -> bool {
+        matches!(self.content, Content::Memory(_))
     }
 
     /// Reads a whole local file now, so that later reads cost no system call.
@@ -173,6 +166,7 @@ pub struct Window<'a> {
     reader: Option<Reader<'a>>,
     start: u64,
     bytes: Cow<'a, [u8]>,
+    least_read: usize,
 }
 
 impl<'a> Window<'a> {
@@ -184,7 +178,7 @@ impl<'a> Window<'a> {
 
     /// `bytes` are the source's from `start` on.
     pub fn over(source: &'a Source, start: u64, bytes: &'a [u8]) -> Self {
-        Self { source, reader: None, start, bytes: Cow::Borrowed(bytes) }
+        Self { source, reader: None, start, bytes: Cow::Borrowed(bytes), least_read: Self::SHORT_READ }
     }
 
     /// The bytes from `position` up to at most `end`: at least `wanted` of them, if there are so many.
@@ -198,7 +192,11 @@ impl<'a> Window<'a> {
                 Some(reader) => reader,
                 none => none.insert(self.source.reader()?),
             };
-            self.bytes = reader.bytes(position, wanted.max(Self::SHORT_READ).min(left))?;
+            self.bytes = reader.bytes(position, wanted.max(self.least_read).min(left))?;
+            // Outside a `Fetcher` each read is a round trip, which lasts as long as megabytes take.
+            if let Content::Remote(_) = self.source.content {
+                self.least_read = (4 * self.least_read).min(4 << 20);
+            }
             self.start = position;
         }
         let rest = &self.bytes[(position - self.start) as usize..];

@@ -36,6 +36,7 @@ struct State {
     ahead_bytes: u64,
     /// The next wave may need these again: they hold a dictionary, or straddle the cut.
     last_held: Vec<Block>,
+    last_read: Option<Block>,
     /// The last request that the engine has held, and the first that reading ahead has not made.
     reached: usize,
     frontier: usize,
@@ -119,6 +120,7 @@ impl Plan {
         let mut state = self.state.lock();
         self.read_ahead(&mut state, index)?;
         let block = self.block(&mut state, index)?;
+        state.last_read = Some(block.clone());
         drop(state);
         block.wait(&self.progress)
     }
@@ -129,6 +131,7 @@ impl Plan {
         state.unsent.clear();
         state.ahead.clear();
         state.last_held.clear();
+        state.last_read = None;
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use pyo3::prelude::*;
 
+use super::calling::call_method;
 use crate::error::Result;
 use crate::progress::Progress;
 
@@ -35,10 +36,12 @@ impl Watch {
         let state = self.state();
         let bar = match &mut self.bar {
             Some(bar) => bar,
-            none => none
-                .insert(py.import("warpquet._progress")?.call_method1("Bar", (self.label, self.shows_bar))?.unbind()),
+            none => {
+                let module = py.import("warpquet._sources")?;
+                none.insert(call_method(&module, "new_bar", (self.label, self.shows_bar))?.unbind())
+            }
         };
-        bar.call_method1(py, "update", state).map(drop)
+        call_method(bar.bind(py), "update", state).map(drop)
     }
 
     fn state(&self) -> (u64, u64, f64) {
@@ -63,7 +66,7 @@ pub fn watched<T: Send>(
         let mut watch = watch.borrow_mut();
         (outcome, watch.bar.take().map(|bar| (bar, watch.state())), watch.raised.take())
     });
-    let closed = bar.map(|(bar, state)| bar.call_method1(py, "close", state));
+    let closed = bar.map(|(bar, state)| call_method(bar.bind(py), "close", state));
     match raised.or(closed.and_then(PyResult::err)) {
         Some(error) => Err(error),
         None => Ok(outcome?),
