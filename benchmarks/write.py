@@ -52,7 +52,9 @@ def measure(table: warpquet.Table, expected: pa.Table, arguments: argparse.Names
     if arguments.file_runs:
         row |= {"file": to_file(partial(write, path)), "bare": to_file(partial(path.write_bytes, file))}
     if "pyarrow" in arguments.peers:
-        row["pyarrow"] = to_file(partial(pq.write_table, expected, path, compression=codec), runs=1)
+        # Each row group has its own dictionaries, so sizes compare only at the same cuts.
+        rows = pq.read_metadata(pa.BufferReader(file)).row_group(0).num_rows
+        row["pyarrow"] = to_file(partial(pq.write_table, expected, path, rows, compression=codec), runs=1)
         row["size / pyarrow's"] = len(file) / path.stat().st_size
     if "polars" in arguments.peers and importlib.util.find_spec("polars"):
         row["polars"] = to_file(write_with_polars(expected, path, codec), runs=1)

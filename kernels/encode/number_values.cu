@@ -6,6 +6,8 @@
 
 // Marks a cell that holds a code, and no longer a position.
 constexpr u32 NUMBERED = 1u << 31;
+// Loads that a lane starts before it uses the first.
+constexpr u32 IN_FLIGHT = 8;
 
 DEVICE u64 mix(u64 word) {
   word *= 0x9e3779b97f4a7c15;
@@ -92,18 +94,24 @@ DEVICE u32 first_occurrences(const NumberJob& job, u32 first) {
   const Span<u32> table = job.table, codes = job.codes;
   const u32 end = job.end;
   u32 bits = 0;
-#pragma unroll 8
-  for (u32 step = 0; step < 32; step++) {
-    const u32 index = first + 32 * step + lane_id(), cell = codes[min(index, end - 1)];
-    bits |= (u32)(index < end && (cell == NONE || table[cell] == index)) << step;
+  for (u32 start = 0; start < 32; start += IN_FLIGHT) {
+    const auto index = [&](u32 i) { return first + 32 * (start + i) + lane_id(); };
+    u32 cells[IN_FLIGHT];
+#pragma unroll
+    for (u32 i = 0; i < IN_FLIGHT; i++) cells[i] = codes[min(index(i), end - 1)];
+#pragma unroll
+    for (u32 i = 0; i < IN_FLIGHT; i++) {
+      const u32 holder = table[cells[i] == NONE ? 0 : cells[i]];
+      bits |= (u32)((index(i) < end) & ((cells[i] == NONE) | (holder == index(i)))) << (start + i);
+    }
   }
   return bits;
 }
 
-// Grid: a warp for each tile of a stage. The counts of a stage that did not run stay 0.
+// Grid: a warp for each tile of a stage. The counts of a stage that added nothing stay 0.
 KERNEL(TILE_THREADS) count_new_entries(const Batch<NumberJob> batch) {
   const auto work = warp_tile(batch);
-  if (!work || !stage_runs(*work.job)) return;
+  if (!work || !work.job->stage_bytes[work.job->stage_bytes.size - 1]) return;
   const NumberJob& job = *work.job;
   const u32 first = job.first + work.tile * TILE_VALUES, bits = first_occurrences(job, first);
   u64 num_bytes = 0;
@@ -152,7 +160,6 @@ KERNEL(TILE_THREADS) collect_entries(const Batch<NumberJob> batch) {
 
 // Grid: a warp for each tile of the values that the dictionary covers.
 KERNEL(TILE_THREADS) look_up_codes(const Batch<NumberJob> batch) {
-  constexpr u32 IN_FLIGHT = 8;
   const auto work = warp_tile(batch);
   if (!work) return;
   const Span<u32> table = work.job->table, codes = work.job->codes;

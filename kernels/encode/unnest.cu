@@ -1,15 +1,15 @@
 // Goes one list deeper: `count_children`, a prefix sum, and `list_children`.
 #include "encode/cursor.cuh"
 
-// Grid: a warp for each tile of lists, and a lane for each list.
+// Grid: a warp for each COUNT_TILE_LISTS, and a lane for each list.
 KERNEL(TILE_THREADS) count_children(const Batch<UnnestJob> batch) {
   const auto work = warp_tile(batch);
   if (!work) return;
   const UnnestJob job = *work.job;
   const Step list = job.descent.steps[job.descent.steps.size - 1];
   const Offsets offsets = {list.items, list.width}, sizes = {list.sizes, list.width};
-  const u32 end = min(job.descent.count, (work.tile + 1ull) * TILE_VALUES);
-  for (u32 slot = work.tile * TILE_VALUES + lane_id(); slot < end; slot += 32) {
+  const u32 end = min(job.descent.count, (work.tile + 1ull) * COUNT_TILE_LISTS);
+  for (u32 slot = work.tile * COUNT_TILE_LISTS + lane_id(); slot < end; slot += 32) {
     Cursor cursor = descend(job.descent, slot);
     u64 count = 0;
     if (!cursor.has_ended()) {

@@ -13,7 +13,7 @@ use crate::cuda::{DeviceBuffer, Jobs, Results, Span, Wait, Work, kernels};
 use crate::error::Result;
 
 const TILE: u64 = TILE_VALUES as u64;
-const LONGEST_STAGE: u64 = 256 << 10;
+const LONGEST_STAGE: u64 = 384 << 10;
 
 #[derive(Default)]
 pub struct Dictionary {
@@ -63,14 +63,14 @@ pub fn bit_width(num_entries: u64) -> u32 {
 
 /// The first stage is short, so that common values are in the table before many threads race for their cells.
 fn stages(num_values: u64) -> impl Iterator<Item = (u64, u64)> {
-    let ends = [4 << 10, 64 << 10, 128 << 10].into_iter().chain((1..).map(|index| index * LONGEST_STAGE));
+    let ends = [16 << 10, 96 << 10].into_iter().chain((0..).map(|index| (320 << 10) + index * LONGEST_STAGE));
     ends.scan(0, move |first, end| (*first < num_values).then(|| (std::mem::replace(first, end), end.min(num_values))))
 }
 
 fn table_cells(part: &Flat) -> u64 {
     let most_entries = part.leaf.most_dictionary_bytes.unwrap_or(0) / part.leaf.plain_bytes(1, 0);
     let num_values = u64::from(part.with_entries.count).min(most_entries + LONGEST_STAGE);
-    (num_values + num_values / 2 + 1).next_multiple_of(4)
+    (num_values + num_values / 3 + 1).next_multiple_of(4)
 }
 
 /// The last launches are left queued.

@@ -31,7 +31,7 @@ use crate::table::{Buffer, Table};
 use crate::threads;
 
 /// Tasks in flight. Each waits for the GPU several times, and the others fill those gaps.
-const LANES: usize = 4;
+const LANES: usize = threads::LANES;
 
 /// The file's next bytes.
 pub struct Encoded {

@@ -6,7 +6,7 @@ use super::chunk::{Chunk, Part};
 use super::leaf::Leaf;
 use super::size_class;
 use crate::cuda::abi::TILE_VALUES;
-use crate::cuda::abi::encode::{Descent, Step, UnnestJob};
+use crate::cuda::abi::encode::{COUNT_TILE_LISTS, Descent, Step, UnnestJob};
 use crate::cuda::kernels::encode as kernels;
 use crate::cuda::{Jobs, Span, Wait, Work};
 use crate::error::{Error, Result};
@@ -86,7 +86,7 @@ pub fn run<'a>(chunks: &mut [Chunk<'a>], round_bytes: u64, work: &mut Work) -> R
                 children: Span::EMPTY,
                 repetition_level: depth as u64 + 1,
             };
-            counts.push_tiled(job, slots.count, TILE_VALUES);
+            counts.push_tiled(job, slots.count, COUNT_TILE_LISTS);
             pending[slots.chunk] = Some((job, work.results(1)));
         }
         work.launch(kernels::count_children, counts)?;

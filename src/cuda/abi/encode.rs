@@ -4,6 +4,8 @@ use bytemuck::NoUninit;
 
 use crate::cuda::Span;
 
+/// Lists whose children one warp counts.
+pub const COUNT_TILE_LISTS: u32 = 128;
 /// Values that one warp inserts into a dictionary's hash table.
 pub const INSERT_TILE_VALUES: u32 = 256;
 /// Values whose least and greatest one warp finds.
