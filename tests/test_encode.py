@@ -20,7 +20,6 @@ NESTED = [
     pa.list_(pa.int32()),
     pa.large_list(pa.list_(pa.string())),
     pa.list_view(pa.bool_()),
-    pa.list_(pa.field("element", pa.float32(), False), 3),
     pa.struct({"a": pa.int8(), "b": pa.struct({"c": pa.list_(pa.dictionary(pa.int32(), pa.string()))})}),
     pa.map_(pa.string(), pa.list_(pa.list_(pa.null()))),
 ]
@@ -163,6 +162,12 @@ def test_hidden_elements_and_list_views_in_any_order():
         "list": [[0, 1], None, [7, 8, 9]],
         "view": [[6, 7, 8], None, [5, 6]],
     }
+
+
+def test_fixed_size_lists_with_nulls():
+    """pyarrow 25 cannot read these."""
+    table = every([pa.list_(pa.field("element", pa.float32(), False), 3)], 1500, 0.2, 9)
+    assert difference(wq.read_parquet(encoded(table), device="cpu").to_arrow(), table) is None
 
 
 def test_rows_of_very_different_sizes():
