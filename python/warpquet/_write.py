@@ -8,6 +8,7 @@ from itertools import chain
 from time import perf_counter
 
 from warpquet import _native
+from warpquet._from_arrow import native_batches
 from warpquet._sinks import BufferSink, NullSink, open_sink
 from warpquet._written import FileMetadata, WriteStats
 
@@ -244,9 +245,6 @@ def _optional_path(path: str | os.PathLike[str] | None) -> str | None:
 
 
 def _num_rows(data: Any) -> int | None:
-    """For the progress bar. A stream does not know."""
-    return len(data) if hasattr(data, "__len__") and not isinstance(data, dict) else None
-
-
-def native_batches(data: Any) -> Iterator[_native.Table]:
-    yield data._native
+    """For the progress bar. `len` would run a lazy query."""
+    num_rows = data.num_rows if hasattr(type(data), "num_rows") else None
+    return num_rows if isinstance(num_rows, int) else None

@@ -2,9 +2,8 @@
 
 use arrow_schema::{DataType, Field, FieldRef, Schema};
 
-use super::schema::map_fields;
 use crate::error::{Error, Result, bail};
-use crate::table::{Array, Table};
+use crate::table::{Array, Table, with_child_fields};
 
 /// Names and types must agree, but for the widths of offsets and of dictionary codes. The file decides what is
 /// nullable, and the engines refuse a null where none may be.
@@ -53,8 +52,8 @@ fn typed_as(array: &Array, wanted: &Field) -> Option<Array> {
 }
 
 fn rebuilt(array: &Array, wanted: &Field, children: Vec<Array>) -> Array {
-    let mut fields = children.iter().map(|child| child.field.clone());
-    let data_type = match (map_fields(array.data_type(), |_| fields.next().unwrap()), wanted.data_type()) {
+    let fields = children.iter().map(|child| child.field.clone());
+    let data_type = match (with_child_fields(array.data_type(), fields), wanted.data_type()) {
         (DataType::Map(entries, _), DataType::Map(_, is_sorted)) => DataType::Map(entries, *is_sorted),
         (own, _) => own,
     };

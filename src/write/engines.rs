@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::select;
 use super::{Emit, Plan, cpu, table_bytes};
 use crate::cuda::{Device, Meter};
 use crate::encode::Encode;
@@ -11,7 +10,7 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::progress::Progress;
 use crate::table::{Location, Table};
-use crate::threads;
+use crate::{select, threads};
 
 /// Rows that must first be copied to their engine go there in pieces of about this size.
 const MOVED_BYTES: u64 = 256 << 20;

@@ -27,6 +27,7 @@ use crate::cuda::Meter;
 use crate::encode::Encoded;
 use crate::error::{Error, Result};
 use crate::progress::Progress;
+use crate::select;
 use crate::table::{Buffer, Table};
 
 /// Smaller batches of one call are joined up to this size, so that an engine has several row groups to work on.
@@ -101,6 +102,9 @@ impl Writer {
                 self.row_bytes = num_bytes.div_ceil(batch.num_rows);
                 progress.expect(expected_rows.unwrap_or(0).saturating_mul(self.row_bytes));
             }
+            if expected_rows.is_none() {
+                progress.expect(batch.num_rows * self.row_bytes);
+            }
             if gathered_bytes + num_bytes > GATHERED_BYTES && !gathered.is_empty() {
                 self.add(&self.joined(std::mem::take(&mut gathered))?, false, progress)?;
                 gathered_bytes = 0;
@@ -133,7 +137,7 @@ impl Writer {
         }
         self.encode(table, &groups, progress)?;
         if !rest.is_empty() {
-            self.hold(select::take(table, &rest.collect::<Vec<_>>(), &meter)?)?;
+            self.hold(select::copy(&select::slice(table, rest, &meter)?, &meter)?)?;
         }
         Ok(())
     }
@@ -200,25 +204,5 @@ impl Writer {
             engine: engines.name(),
             meter: engines.meter,
         })
-    }
-}
-
-pub mod select {
-    use super::*;
-
-    fn missing() -> Result<Table> {
-        Err(Error::Unsupported("writes cannot be merged yet".into()))
-    }
-
-    pub fn slice(_: &Table, _: Range<u64>, _: &Arc<Meter>) -> Result<Table> {
-        missing()
-    }
-
-    pub fn take(_: &Table, _: &[u64], _: &Arc<Meter>) -> Result<Table> {
-        missing()
-    }
-
-    pub fn concat(_: &[Table], _: &Arc<Meter>) -> Result<Table> {
-        missing()
     }
 }

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_buffer::bit_util::get_bit;
-use arrow_schema::DataType;
 
 use super::sizes::integer_at;
 use crate::cuda::abi::ScanJob;
@@ -12,7 +11,7 @@ use crate::cuda::abi::measure::{GroupJob, GroupKey, KeyLayout};
 use crate::cuda::{Device, Jobs, Span, Stream, Wait, Work, kernels};
 use crate::error::{Error, Result, bail};
 use crate::progress::Progress;
-use crate::table::{Array, Buffer, Table};
+use crate::table::{Array, Buffer, Layout, Table};
 
 /// One warp scans the counts, so there are at most about this many.
 const MOST_COUNTS: u64 = 1 << 20;
@@ -21,7 +20,7 @@ const MOST_COUNTS: u64 = 1 << 20;
 ///
 /// Keys are compared as they are stored, so equal entries of a dictionary make groups of their own.
 pub fn group(keys: &Table, most_groups: u64, progress: &Progress) -> Result<Vec<Vec<u64>>> {
-    let columns = keys.columns.iter().filter(|column| *column.data_type() != DataType::Null);
+    let columns = keys.columns.iter().filter(|column| column.layout() != Layout::Null);
     let columns: Vec<_> = columns.map(Key::new).collect::<Result<_>>()?;
     match keys.location {
         Some(device) if keys.num_rows > 0 => on_gpu(&columns, keys.num_rows, most_groups, device),
@@ -44,17 +43,12 @@ struct Key<'a> {
 
 impl<'a> Key<'a> {
     fn new(array: &'a Array) -> Result<Self> {
-        use DataType::*;
-        let (layout, item_bytes) = match array.data_type() {
-            nested if nested.is_nested() => {
-                bail!(Unsupported, "column {:?} is nested, so its values cannot name folders", array.field.name())
-            }
-            Boolean => (KeyLayout::Bits, 0),
-            Utf8 | LargeUtf8 | Binary | LargeBinary => (KeyLayout::Strings, array.buffers[0].offset_bytes(array.len)),
-            Utf8View | BinaryView => (KeyLayout::Views, 16),
-            FixedSizeBinary(width) => (KeyLayout::Fixed, *width as u64),
-            Dictionary(index, _) => (KeyLayout::Fixed, index.primitive_width().unwrap() as u64),
-            other => (KeyLayout::Fixed, other.primitive_width().expect("a flat type has a width") as u64),
+        let (layout, item_bytes) = match array.layout() {
+            Layout::Bits => (KeyLayout::Bits, 0),
+            Layout::Fixed { width } | Layout::Dictionary { width } => (KeyLayout::Fixed, width),
+            Layout::Strings { width } => (KeyLayout::Strings, width),
+            Layout::Views => (KeyLayout::Views, 16),
+            _ => bail!(Unsupported, "column {:?} is nested, so its values cannot name folders", array.field.name()),
         };
         Ok(Self { array, layout, item_bytes })
     }

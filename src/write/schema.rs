@@ -11,6 +11,7 @@ use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 use super::refusal;
 use crate::error::{Result, bail};
 use crate::scan::metadata;
+use crate::table::{child_fields, with_child_fields};
 
 const STORED_SCHEMA: &str = "ARROW:schema";
 
@@ -154,21 +155,6 @@ fn raw(pairs: &Metadata) -> Metadata {
 }
 
 fn with_raw_metadata(field: &FieldRef) -> FieldRef {
-    let data_type = map_fields(field.data_type(), with_raw_metadata);
+    let data_type = with_child_fields(field.data_type(), child_fields(field.data_type()).iter().map(with_raw_metadata));
     Field::clone(field).with_data_type(data_type).with_metadata(raw(field.metadata())).into()
-}
-
-/// The same type around other fields.
-pub fn map_fields(data_type: &DataType, mut change: impl FnMut(&FieldRef) -> FieldRef) -> DataType {
-    use DataType::*;
-    match data_type {
-        List(item) => List(change(item)),
-        LargeList(item) => LargeList(change(item)),
-        ListView(item) => ListView(change(item)),
-        LargeListView(item) => LargeListView(change(item)),
-        FixedSizeList(item, size) => FixedSizeList(change(item), *size),
-        Map(entries, is_sorted) => Map(change(entries), *is_sorted),
-        Struct(fields) => Struct(fields.iter().map(change).collect()),
-        flat => flat.clone(),
-    }
 }

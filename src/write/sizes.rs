@@ -5,13 +5,11 @@
 
 use std::sync::Arc;
 
-use arrow_schema::DataType;
-
 use crate::cuda::abi::measure::{Descent, MeasureJob, ScatteredStrings};
 use crate::cuda::abi::{ScanJob, TILE_VALUES};
 use crate::cuda::{Jobs, Meter, Span, Stream, Wait, Work, kernels};
 use crate::error::Result;
-use crate::table::{Array, Buffer, Location};
+use crate::table::{Array, Buffer, Layout, Location};
 use crate::threads;
 
 const TILE: u64 = TILE_VALUES as u64;
@@ -85,43 +83,32 @@ impl<'a> Sizes<'a> {
 
 /// Returns the bytes that every slot of the array counts.
 fn add_terms<'a>(array: &'a Array, path: &[(u64, &'a Array)], stride: u64, terms: &mut Vec<Term<'a>>) -> u64 {
-    use DataType::*;
     let inside = || [path, &[(stride, array)]].concat();
-    let (path, factor, strings) = match array.data_type() {
-        Struct(_) => return array.children.iter().map(|field| add_terms(field, path, stride, terms)).sum(),
-        &FixedSizeList(_, size) => {
-            return 4 + size as u64 * add_terms(&array.children[0], path, stride * size as u64, terms);
+    let (path, factor, strings) = match (array.layout(), entries(array).layout()) {
+        (_, Layout::Null | Layout::Bits) => return 1,
+        (_, Layout::Fixed { width }) => return width,
+        (Layout::Struct, _) => return array.children.iter().map(|field| add_terms(field, path, stride, terms)).sum(),
+        (Layout::FixedLists { size }, _) => {
+            return 4 + size * add_terms(&array.children[0], path, stride * size, terms);
         }
-        List(_) | LargeList(_) | Map(..) | ListView(_) | LargeListView(_) => {
-            (inside(), add_terms(&array.children[0], &inside(), 1, terms), None)
-        }
-        Utf8 | LargeUtf8 | Binary | LargeBinary => (inside(), 1, None),
-        other => match fixed_width(other) {
-            Some(width) => return width,
-            None => (path.to_vec(), stride, Some(array)),
-        },
+        (Layout::Lists { .. }, _) => (inside(), add_terms(&array.children[0], &inside(), 1, terms), None),
+        (Layout::Strings { .. }, _) => (inside(), 1, None),
+        _ => (path.to_vec(), stride, Some(array)),
     };
     terms.push(Term { path, factor, strings, tile_starts: None });
     4
 }
 
-fn fixed_width(data_type: &DataType) -> Option<u64> {
-    match data_type {
-        DataType::Null | DataType::Boolean => Some(1),
-        DataType::FixedSizeBinary(width) => Some(*width as u64),
-        DataType::Dictionary(_, values) => fixed_width(values),
-        other => other.primitive_width().map(|width| width as u64),
-    }
+/// Its dictionary, or else the array itself.
+fn entries(array: &Array) -> &Array {
+    if matches!(array.layout(), Layout::Dictionary { .. }) { &array.children[0] } else { array }
 }
 
 /// The bytes of a code, the strings that the codes pick, and the bytes of their offsets or views.
 fn layout(strings: &Array) -> (u64, &Array, u64) {
-    let (code_bytes, entries) = match strings.data_type() {
-        DataType::Dictionary(index, _) => (index.primitive_width().unwrap() as u64, &strings.children[0]),
-        _ => (0, strings),
-    };
-    let has_views = matches!(entries.data_type(), DataType::Utf8View | DataType::BinaryView);
-    (code_bytes, entries, if has_views { 16 } else { entries.buffers[0].offset_bytes(entries.len) })
+    let code_bytes = if let Layout::Dictionary { width } = strings.layout() { width } else { 0 };
+    let entry_bytes = if let Layout::Strings { width } = entries(strings).layout() { width } else { 16 };
+    (code_bytes, entries(strings), entry_bytes)
 }
 
 /// An item of a host buffer of unsigned integers.

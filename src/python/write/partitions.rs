@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use crate::python::sources::watched;
 use crate::python::table::Table;
 use crate::write::partitions;
-use crate::{table, write::select};
+use crate::{select, table};
 
 /// A table's rows, grouped by the values of some columns.
 #[pyclass(frozen, module = "warpquet._native")]
@@ -23,7 +23,7 @@ impl Partitions {
     fn new(py: Python, batches: Vec<PyRef<Table>>, keys: Vec<usize>, rest: Vec<usize>, most: u64) -> PyResult<Self> {
         let batches: Vec<_> = batches.iter().map(|batch| batch.0.clone()).collect();
         watched(py, "Grouping", Some(false), |progress| {
-            let table = if let [only] = &batches[..] { only } else { &select::concat(&batches, &Arc::default())? };
+            let table = select::concat(&batches, &Arc::default())?;
             let (keys, rest) = (table.select(&keys), table.select(&rest));
             Ok(Self { groups: partitions::group(&keys, most, progress)?, keys, rest })
         })

@@ -83,9 +83,9 @@ impl Task<'_> {
         pages.join(floats::in_type_order(chunk).map_err(refusal)?, plan.page_checksums)
     }
 
-    /// On average, and one at least.
+    /// On average, and one at least. It is a power of two, so that stray bytes under a few nulls do not move it.
     fn rows_within(&self, num_bytes: u64) -> u64 {
-        (num_bytes * (self.rows.end - self.rows.start) / self.num_bytes.max(1)).max(1)
+        1 << (num_bytes * (self.rows.end - self.rows.start) / self.num_bytes.max(1)).max(1).ilog2()
     }
 
     /// Makes one chunk of all the parts, and leaves its bytes in `pages`.
