@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 use std::num::NonZero;
-use std::sync::atomic::{AtomicPtr, Ordering};
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
@@ -18,8 +18,12 @@ pub const LANES: usize = 8;
 
 /// Follows the process's affinity and cgroup quota.
 pub fn count() -> usize {
-    static COUNT: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
-    *COUNT
+    // Not a `LazyLock`, which a fork could leave locked.
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    if COUNT.load(Ordering::Relaxed) == 0 {
+        COUNT.store(std::thread::available_parallelism().map_or(1, NonZero::get), Ordering::Relaxed);
+    }
+    COUNT.load(Ordering::Relaxed)
 }
 
 /// Twelve threads fill a PCIe 5 bus, and the lanes need some cores too.
@@ -43,16 +47,17 @@ pub fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 's
     started.map_err(|cause| Error::OutOfMemory(format!("the host has no room for another thread: {cause}")))
 }
 
-fn new_pool(name: &'static str, num_threads: usize) -> ThreadPool {
+/// If the process may start no more threads, the callers do the work themselves.
+fn new_pool(name: &'static str, num_threads: usize) -> Option<ThreadPool> {
     let builder = ThreadPoolBuilder::new().num_threads(num_threads).thread_name(move |_| name.into());
-    builder.start_handler(|_| IS_PRIVATE.set(true)).build().expect("cannot start threads")
+    builder.start_handler(|_| IS_PRIVATE.set(true)).build().ok()
 }
 
 #[derive(Default)]
 struct Pools {
     process: u32,
-    compute: OnceLock<ThreadPool>,
-    upload: OnceLock<ThreadPool>,
+    compute: OnceLock<Option<ThreadPool>>,
+    upload: OnceLock<Option<ThreadPool>>,
     /// Of one thread each, since a waiting thread of a larger pool would start another lane's work inside its own.
     idle_lanes: Mutex<Vec<ThreadPool>>,
 }
@@ -71,12 +76,12 @@ fn pools() -> &'static Pools {
     pools()
 }
 
-fn compute_pool() -> &'static ThreadPool {
-    pools().compute.get_or_init(|| new_pool("warpquet", count()))
+fn compute_pool() -> Option<&'static ThreadPool> {
+    pools().compute.get_or_init(|| new_pool("warpquet", count())).as_ref()
 }
 
-fn upload_pool() -> &'static ThreadPool {
-    pools().upload.get_or_init(|| new_pool("warpquet-upload", upload_count()))
+fn upload_pool() -> Option<&'static ThreadPool> {
+    pools().upload.get_or_init(|| new_pool("warpquet-upload", upload_count())).as_ref()
 }
 
 pub fn start() {
@@ -87,12 +92,12 @@ pub fn start() {
 
 /// Maps the items in parallel, or on the calling thread. The error is that of the first item that fails.
 pub fn map<T: Send, U: Send>(items: Vec<T>, parallel: bool, work: impl Fn(T) -> Result<U> + Sync) -> Result<Vec<U>> {
-    if !parallel || items.len() < 2 {
+    let Some(pool) = (parallel && items.len() > 1).then(compute_pool).flatten() else {
         return items.into_iter().map(work).collect();
-    }
+    };
     let most = items.len().div_ceil(16 * count());
     let results: Vec<_> =
-        crate::progress::install(compute_pool(), || items.into_par_iter().with_max_len(most).map(&work).collect());
+        crate::progress::install(pool, || items.into_par_iter().with_max_len(most).map(&work).collect());
     results.into_iter().collect()
 }
 
@@ -113,11 +118,8 @@ pub fn map_in_turn<T: Send, U: Send>(
         let task = tasks.lock().next();
         task.map(|(item, result)| *result = Some(work(item))).is_some()
     };
-    if num_items < 2 {
-        drop(turn);
-        run_one();
-    } else {
-        let (pool, running) = (upload_pool(), Arc::new(()));
+    if let Some(pool) = (num_items > 1).then(upload_pool).flatten() {
+        let running = Arc::new(());
         pool.in_place_scope_fifo(|scope| {
             for _ in 0..pool.current_num_threads().min(num_items - 1) {
                 let (run_one, running) = (&run_one, running.clone());
@@ -132,6 +134,9 @@ pub fn map_in_turn<T: Send, U: Send>(
                 std::thread::yield_now();
             }
         });
+    } else {
+        drop(turn);
+        while run_one() {}
     }
     results.into_iter().flatten().collect()
 }
@@ -149,13 +154,13 @@ pub fn tasks_within<T>(limit: u64, num_bytes: impl Fn(&T) -> u64) -> impl FnMut(
     }
 }
 
-/// Runs `work` on so many threads at once, of which this is one.
+/// Runs `work` on up to so many threads at once, of which this is one.
 pub fn in_lanes(count: usize, work: &(impl Fn() + Sync)) {
     if count <= 1 {
         return work();
     }
     let idle = pools().idle_lanes.lock().pop();
-    let lane = idle.unwrap_or_else(|| new_pool("warpquet-lane", 1));
+    let Some(lane) = idle.or_else(|| new_pool("warpquet-lane", 1)) else { return work() };
     lane.in_place_scope(|scope| {
         scope.spawn(|_| work());
         in_lanes(count - 1, work);
@@ -165,5 +170,7 @@ pub fn in_lanes(count: usize, work: &(impl Fn() + Sync)) {
 
 /// Frees something large without making the caller wait.
 pub fn drop_later(garbage: impl Send + 'static) {
-    compute_pool().spawn(|| drop(garbage));
+    if let Some(pool) = compute_pool() {
+        pool.spawn(|| drop(garbage));
+    }
 }

@@ -2,16 +2,17 @@
 
 use std::ffi::CStr;
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{LazyLock, OnceLock};
+use std::sync::OnceLock;
 use std::thread::{self, Thread};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::driver::{Handle, call, check, sys};
+use super::driver::sys::CUdevice_attribute::{self, *};
+use super::driver::{Handle, call, sys};
 use super::kernels::Modules;
 use super::pool::{Block, Pool};
+use super::presence::{Presence, has_driver, is_forked, refuse_if_forked};
 use super::ring::Ring;
 use super::stream::{IdleStream, Stream};
 use crate::error::{Error, Result, bail};
@@ -22,54 +23,6 @@ const IDLE_TIME: Duration = Duration::from_secs(2);
 const DEFAULT_CACHE_BYTES: u64 = 256 << 20;
 
 static DEVICES: Mutex<Vec<&'static Device>> = Mutex::new(Vec::new());
-static PRESENCE: OnceLock<Presence> = OnceLock::new();
-static FORKED: AtomicBool = AtomicBool::new(false);
-static HAS_DRIVER: LazyLock<bool> = LazyLock::new(|| unsafe { sys::is_culib_present() });
-
-/// What the driver found.
-pub enum Presence {
-    Absent(&'static str),
-    Broken(String),
-    Gpus { count: i32, driver_version: i32 },
-}
-
-impl Presence {
-    /// Initialises the driver on the first call.
-    pub fn get() -> Result<&'static Self> {
-        refuse_if_forked()?;
-        Ok(PRESENCE.get_or_init(|| Self::find().unwrap_or_else(|error| Self::Broken(error.to_string()))))
-    }
-
-    pub fn is_known() -> bool {
-        PRESENCE.get().is_some()
-    }
-
-    fn find() -> Result<Self> {
-        extern "C" fn note_fork() {
-            FORKED.store(true, Ordering::Relaxed);
-        }
-        if !*HAS_DRIVER {
-            return Ok(Self::Absent("no NVIDIA driver is installed"));
-        }
-        match unsafe { sys::cuInit(0) } {
-            sys::CUresult::CUDA_ERROR_NO_DEVICE => return Ok(Self::Absent("the NVIDIA driver sees no GPU")),
-            sys::CUresult::CUDA_ERROR_STUB_LIBRARY => return Ok(Self::Absent("libcuda is a stub, and not a driver")),
-            status => check(status, "cuInit")?,
-        }
-        unsafe { libc::pthread_atfork(None, None, Some(note_fork)) };
-        let (mut count, mut driver_version) = (0, 0);
-        call!(cuDeviceGetCount(&mut count))?;
-        call!(cuDriverGetVersion(&mut driver_version))?;
-        Ok(Self::Gpus { count, driver_version })
-    }
-}
-
-fn refuse_if_forked() -> Result<()> {
-    if FORKED.load(Ordering::Relaxed) {
-        bail!(Device, "CUDA cannot be used after a fork; start processes with \"spawn\", or pass device=\"cpu\"");
-    }
-    Ok(())
-}
 
 pub struct Device {
     pub ordinal: i32,
@@ -80,7 +33,7 @@ pub struct Device {
     pub(super) pool: Pool,
     pub(super) ring: Ring,
     pub(super) idle_streams: Mutex<Vec<IdleStream>>,
-    trimmer: OnceLock<Thread>,
+    trimmer: OnceLock<Option<Thread>>,
 }
 
 /// Keeps a device's context current on this thread, and then restores the caller's.
@@ -115,12 +68,12 @@ impl Device {
     /// The GPU of the calling thread's current context, or else the first.
     pub fn current_ordinal() -> i32 {
         let (mut ordinal, mut context) = (0, std::ptr::null_mut());
-        if *HAS_DRIVER && !FORKED.load(Ordering::Relaxed) {
+        if has_driver() && !is_forked() {
             // This fails if nobody has started the driver, and then there is no context either.
-            unsafe { sys::cuCtxGetCurrent(&mut context) };
+            let _ = call!(cuCtxGetCurrent(&mut context));
         }
         if !context.is_null() {
-            unsafe { sys::cuCtxGetDevice(&mut ordinal) };
+            let _ = call!(cuCtxGetDevice(&mut ordinal));
         }
         ordinal
     }
@@ -146,10 +99,17 @@ impl Device {
 
     /// The devices that have a context. This never starts one.
     pub fn started() -> Vec<&'static Self> {
-        if FORKED.load(Ordering::Relaxed) { Vec::new() } else { DEVICES.lock().clone() }
+        if is_forked() { Vec::new() } else { DEVICES.lock().clone() }
     }
 
     fn new(ordinal: i32, driver_version: i32) -> Result<Self> {
+        let modules = Modules::new(capability(ordinal)?, shared_bytes(ordinal)?, driver_version)?;
+        if attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, ordinal)? == 0 {
+            bail!(
+                Device,
+                "cuda:{ordinal} has no stream-ordered memory pools, as some virtual GPUs; pass device=\"cpu\""
+            );
+        }
         let context = Handle::create(|context| call!(cuDevicePrimaryCtxRetain(context, ordinal)))?;
         let _entered = Entered::new(&context)?;
         let mut total_bytes = 0;
@@ -159,7 +119,7 @@ impl Device {
             total_bytes: total_bytes as u64,
             context,
             driver_version,
-            modules: Modules::new(capability(ordinal)?)?,
+            modules,
             pool: Pool::new(ordinal)?,
             ring: Ring::default(),
             idle_streams: Mutex::default(),
@@ -186,6 +146,7 @@ impl Device {
 
     /// Lets the memory be reused that consumers have given back since the last call.
     pub fn reclaim_exports(&self) -> Result<()> {
+        let _entered = self.enter()?;
         self.pool.fence_exports(self)
     }
 
@@ -212,9 +173,12 @@ impl Device {
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
         let (capability, target) = (capability(self.ordinal)?, self.modules.target);
         Ok(format!(
-            "{name}, compute capability {}.{}, {} of {} MiB free, runs the {target} kernels",
+            "{name}, compute capability {}.{}, {} multiprocessors, {} KiB of shared memory for a block, \
+             {} of {} MiB free, runs the {target} kernels",
             capability / 10,
             capability % 10,
+            attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, self.ordinal)?,
+            shared_bytes(self.ordinal)? >> 10,
             free >> 20,
             total >> 20
         ))
@@ -222,12 +186,12 @@ impl Device {
 
     /// The pool is trimmed once it has been idle for a while.
     pub(super) fn free(&'static self, block: Block, was_exported: bool) {
-        if FORKED.load(Ordering::Relaxed) {
+        if is_forked() {
             return;
         }
         self.pool.free(block, was_exported);
-        let start = || thread::Builder::new().name("warpquet-trim".into()).spawn(|| self.trim_when_idle());
-        self.trimmer.get_or_init(|| start().expect("cannot start a thread").thread().clone()).unpark();
+        let start = || threads::spawn("warpquet-trim", || self.trim_when_idle()).ok();
+        self.trimmer.get_or_init(|| start().map(|started| started.thread().clone())).iter().for_each(Thread::unpark);
     }
 
     fn trim_when_idle(&self) {
@@ -245,11 +209,17 @@ impl Device {
     }
 }
 
+fn attribute(attribute: CUdevice_attribute, ordinal: i32) -> Result<u32> {
+    let mut value = 0;
+    call!(cuDeviceGetAttribute(&mut value, attribute, ordinal)).map(|()| value as u32)
+}
+
 /// Ten times the compute capability.
 fn capability(ordinal: i32) -> Result<u32> {
-    use sys::CUdevice_attribute::*;
-    let (mut major, mut minor) = (0, 0);
-    call!(cuDeviceGetAttribute(&mut major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, ordinal))?;
-    call!(cuDeviceGetAttribute(&mut minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, ordinal))?;
-    Ok((major * 10 + minor) as u32)
+    let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, ordinal)?;
+    Ok(major * 10 + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, ordinal)?)
+}
+
+fn shared_bytes(ordinal: i32) -> Result<u32> {
+    attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, ordinal)
 }

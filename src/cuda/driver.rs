@@ -8,10 +8,12 @@ use sys::CUresult;
 
 use crate::error::{Error, Result};
 
-/// Calls a function of the driver, and turns its status into a `Result`.
+/// Calls a function of the driver, and turns its status into a `Result`. Its arguments must be live handles, or
+/// memory that outlasts the call and all work that it queues.
 macro_rules! call {
     ($function:ident($($argument:expr),* $(,)?)) => {
         $crate::cuda::driver::check(
+            // SAFETY: only this module has the macro, and its types own the handles and memory that they pass.
             unsafe { $crate::cuda::driver::sys::$function($($argument),*) },
             stringify!($function),
         )
@@ -31,7 +33,7 @@ pub fn check(status: CUresult, function: &str) -> Result<()> {
     };
     let message = format!("{function} failed: {} (CUDA error {})", text.to_string_lossy(), status as u32);
     Err(match status {
-        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Error::OutOfMemory(message),
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Error::OutOfMemory(format!("{message}; the GPU is full")),
         _ => Error::Device(format!("{message}; `python -m warpquet --doctor` describes the driver and the GPU")),
     })
 }
@@ -39,7 +41,9 @@ pub fn check(status: CUresult, function: &str) -> Result<()> {
 /// A driver handle, which any thread may use.
 pub struct Handle<T>(pub *mut T);
 
+// SAFETY: the driver locks its own objects.
 unsafe impl<T> Send for Handle<T> {}
+// SAFETY: as for `Send`.
 unsafe impl<T> Sync for Handle<T> {}
 
 impl<T> Handle<T> {
@@ -77,6 +81,7 @@ impl Event {
     }
 
     pub fn has_happened(&self) -> bool {
+        // SAFETY: the event lives as long as `self`.
         unsafe { sys::cuEventQuery(self.0.0) == CUresult::CUDA_SUCCESS }
     }
 

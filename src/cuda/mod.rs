@@ -6,13 +6,15 @@ mod driver;
 pub mod kernels;
 mod memory;
 mod pool;
+mod presence;
 mod ring;
 mod span;
 mod stream;
 mod work;
 
-pub use device::{Device, Presence};
+pub use device::Device;
 pub use memory::{Account, DeviceBuffer, Meter, Slabs, padded};
+pub use presence::{Presence, version_name};
 pub use ring::SLOT_BYTES;
 pub use span::Span;
 pub use stream::{Stream, Wait};

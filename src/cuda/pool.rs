@@ -14,7 +14,8 @@ use parking_lot::Mutex;
 
 use super::Device;
 use super::driver::{Event, Handle, Wait, call, new_stream, sys};
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result};
+use crate::validate::out_of_memory;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Block {
@@ -101,13 +102,13 @@ impl Pool {
         let mut attempt =
             || call!(cuMemAllocFromPoolAsync(&mut address, num_bytes as usize, self.raw.0, self.stream.0));
         match attempt().or_else(|_| self.release(device).and_then(|()| attempt())) {
-            Err(Error::OutOfMemory(_)) => bail!(
-                OutOfMemory,
-                "cuda:{} has no room for {num_bytes} more bytes beside the {} that warpquet holds; \
-                 read fewer columns or row groups at a time, or stream them with scan_parquet(...).batches()",
-                device.ordinal,
-                self.bytes_in_use()
-            ),
+            Err(Error::OutOfMemory(_)) => {
+                let (ordinal, held) = (device.ordinal, self.bytes_in_use());
+                let cause = format!(
+                    "cuda:{ordinal} has no room for {num_bytes} more bytes beside the {held} that warpquet holds"
+                );
+                return Err(out_of_memory(cause));
+            }
             other => other?,
         }
         call!(cuStreamSynchronize(self.stream.0))?;
@@ -131,13 +132,13 @@ impl Pool {
         if exported.is_empty() {
             return Ok(());
         }
-        let fence = Event::new(Wait::Spin)?;
-        if device.driver_version >= 12050 {
-            call!(cuCtxRecordEvent(device.context.0, fence.0.0))?;
-        } else {
-            call!(cuCtxSynchronize())?;
-        }
-        self.blocks.lock().fenced.push((fence, exported));
+        let fence = Event::new(Wait::Spin).and_then(|fence| match device.driver_version {
+            12050.. => call!(cuCtxRecordEvent(device.context.0, fence.0.0)).map(|()| fence),
+            _ => call!(cuCtxSynchronize()).map(|()| fence),
+        });
+        let mut blocks = self.blocks.lock();
+        let fence = fence.inspect_err(|_| blocks.unfenced.extend(&exported))?;
+        blocks.fenced.push((fence, exported));
         Ok(())
     }
 

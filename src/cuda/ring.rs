@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::driver::{Event, Handle, Wait, call, sys};
-use crate::error::{Result, bail};
+use crate::error::{Error, Result};
 use crate::threads;
+use crate::validate::out_of_memory;
 
 /// One huge page. Smaller copies do not fill the bus: on an H100, 512 KiB ones reach 55% of the rate.
 pub const SLOT_BYTES: usize = 2 << 20;
@@ -24,9 +25,10 @@ impl Pinned {
     fn new() -> Result<Self> {
         let copied = Event::new(Wait::Spin)?;
         let (protection, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: this makes a new mapping, wherever there is room.
         let mapping = unsafe { libc::mmap(std::ptr::null_mut(), 2 * SLOT_BYTES, protection, flags, -1, 0) };
         if mapping == libc::MAP_FAILED {
-            bail!(OutOfMemory, "the host has no room for {SLOT_BYTES} bytes of staging memory");
+            return Err(no_room());
         }
         let start = mapping.map_addr(|address| address.next_multiple_of(SLOT_BYTES));
         let pinned = Self { mapping: Handle(mapping), start: Handle(start.cast()), copied, is_in_flight: false };
@@ -36,15 +38,22 @@ impl Pinned {
             libc::madvise(start, SLOT_BYTES, libc::MADV_DONTFORK);
             pinned.start.0.write_volatile(0);
         }
-        call!(cuMemHostRegister_v2(start, SLOT_BYTES, 0))?;
-        Ok(pinned)
+        match call!(cuMemHostRegister_v2(start, SLOT_BYTES, 0)) {
+            Err(Error::OutOfMemory(_)) => Err(no_room()),
+            registered => registered.map(|()| pinned),
+        }
     }
+}
+
+fn no_room() -> Error {
+    out_of_memory(format_args!("the host has no room for {SLOT_BYTES} more bytes of pinned memory"))
 }
 
 impl Drop for Pinned {
     fn drop(&mut self) {
         let _ = self.copied.wait();
         let _ = call!(cuMemHostUnregister(self.start.0.cast()));
+        // SAFETY: the mapping is this slot's own, and its last copy is done.
         unsafe { libc::munmap(self.mapping.0, 2 * SLOT_BYTES) };
     }
 }
@@ -80,15 +89,17 @@ impl Ring {
 
     /// Waits only for copies, and never for another thread, so any number of reads can share the ring.
     pub fn take(&self) -> Result<Slot<'_>> {
+        let mut may_grow = true;
         loop {
             let Some(mut oldest) = self.returned.lock().pop_front() else {
                 self.grow(true)?;
                 continue;
             };
             if oldest.is_in_flight && !oldest.copied.has_happened() {
-                if self.num_slots.load(Relaxed) < Self::full_size() {
+                // If no more memory can be pinned, the slots that there are will do.
+                if may_grow && self.num_slots.load(Relaxed) < Self::full_size() {
                     self.returned.lock().push_front(oldest);
-                    self.grow(false)?;
+                    may_grow = self.grow(false).is_ok();
                     continue;
                 }
                 oldest.copied.wait()?;

@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 
-use crate::cuda::{Device, Presence, kernels};
+use crate::cuda::{Device, Presence, kernels, version_name};
 use crate::engine::Destination;
 use crate::error::{Result, bail};
 use crate::table::Location;
@@ -31,7 +31,7 @@ pub fn warm_up(py: Python, device: Option<&str>, wait: bool) -> PyResult<()> {
         return Ok(py.detach(warm_up)?);
     }
     // The first read meets any error again, and reports it.
-    std::thread::Builder::new().name("warpquet-start".into()).spawn(warm_up)?;
+    crate::threads::spawn("warpquet-start", warm_up)?;
     Ok(())
 }
 
@@ -57,7 +57,7 @@ pub fn describe() -> PyResult<Vec<(String, String)>> {
         Presence::Absent(reason) => facts.push(("GPU".into(), format!("none: {reason}; the CPU engine reads"))),
         Presence::Broken(reason) => facts.push(("driver".into(), reason.clone())),
         Presence::Gpus { count, driver_version } => {
-            facts.push(("driver".into(), format!("CUDA {}.{}", driver_version / 1000, driver_version % 1000 / 10)));
+            facts.push(("driver".into(), format!("CUDA {}", version_name(*driver_version))));
             for ordinal in 0..*count {
                 let description = Device::get(ordinal).and_then(Device::describe);
                 facts.push((format!("cuda:{ordinal}"), description.unwrap_or_else(|error| error.to_string())));

@@ -1,24 +1,28 @@
 //! Refuses what cannot fit before it is allocated. Linux grants more host memory than it has, and kills the process
 //! that uses it, and Rust aborts when a vector cannot grow.
 
+use std::fmt::Display;
 use std::fs::read_to_string;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::guard::held_bits;
 use crate::cuda::Device;
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result};
 use crate::scan::{Chunk, Output};
 
 /// What may be taken before the system is asked again. It is also kept free, for allocations that nobody announces.
 const LEAST_ALLOWANCE: u64 = 64 << 20;
 static ALLOWANCE: AtomicU64 = AtomicU64::new(LEAST_ALLOWANCE);
 
-pub fn no_host_room(num_bytes: u64) -> Error {
+pub fn out_of_memory(cause: impl Display) -> Error {
     Error::OutOfMemory(format!(
-        "the host has no room for {num_bytes} more bytes; \
-         read fewer columns or row groups at a time, or stream them with scan_parquet(...).batches()"
+        "{cause}; read fewer columns or row groups at a time, or stream them with scan_parquet(...).batches()"
     ))
+}
+
+pub fn no_host_room(num_bytes: u64) -> Error {
+    out_of_memory(format_args!("the host has no room for {num_bytes} more bytes"))
 }
 
 /// Whether the device, or else the host, can hold what the footers say that the chunks need at least.
@@ -29,13 +33,10 @@ pub fn check_room(chunks: &[Chunk], device: Option<&Device>) -> Result<()> {
     };
     let needed = total(|chunk| chunk.num_rows.saturating_mul(least_row_bits(chunk)) / 8);
     if needed > device.total_bytes {
-        bail!(
-            OutOfMemory,
-            "cuda:{} has no room for {needed} bytes, as it has {} in all; \
-             read fewer columns or row groups at a time, or stream them with scan_parquet(...).batches()",
-            device.ordinal,
-            device.total_bytes
-        );
+        let Device { ordinal, total_bytes, .. } = device;
+        return Err(out_of_memory(format_args!(
+            "cuda:{ordinal} has no room for {needed} bytes, as it has {total_bytes} in all"
+        )));
     }
     Ok(())
 }

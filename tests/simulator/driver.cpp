@@ -1,11 +1,15 @@
 // The driver calls that warpquet makes, served on the host.
 //
 // It is stricter than a GPU: queued work runs only when it is waited for, fresh and freed memory is poisoned, and
-// a call without a current context fails.
+// a call fails without a current context, or with that of another device.
 //
-//   WARPQUET_SIM_MEMORY   the device's size in bytes
-//   WARPQUET_SIM_FAIL_AT  fails the Nth allocation and all later ones, counted from when the value last changed
+//   WARPQUET_SIM_MEMORY      a device's size in bytes
+//   WARPQUET_SIM_FAIL_AT     fails the Nth allocation and all later ones, counted from when the value last changed
+//   WARPQUET_SIM_DEVICES     how many devices there are
+//   WARPQUET_SIM_CAPABILITY  the compute capability that they report, times ten
+//   WARPQUET_SIM_DRIVER      the driver's version, such as 12090
 #include <dlfcn.h>
+#include <pthread.h>
 
 #include <cstdlib>
 #include <cstring>
@@ -24,13 +28,36 @@ enum Status {
   SUCCESS = 0,
   INVALID_VALUE = 1,
   NO_MEMORY = 2,
+  NOT_INITIALIZED = 3,
   NO_DEVICE = 100,
   NO_CONTEXT = 201,
+  NO_BINARY = 209,
+  INVALID_HANDLE = 400,
   NOT_FOUND = 500,
-  NOT_READY = 600
+  NOT_READY = 600,
+  CAPTURE_UNSUPPORTED = 900,
+  CAPTURE_INVALIDATED = 901
+};
+
+// An H100's limits, or a T4's if the kernels are compiled for one.
+#ifdef __CUDA_ARCH__
+constexpr int CAPABILITY = 75, SHARED_BYTES = 64 << 10, MULTIPROCESSORS = 40;
+constexpr uint64_t MEMORY_BYTES = 16'000'000'000;
+#else
+constexpr int CAPABILITY = 90, SHARED_BYTES = 227 << 10, MULTIPROCESSORS = 132;
+constexpr uint64_t MEMORY_BYTES = 8ull << 30;
+#endif
+
+using Ranges = std::map<uint64_t, size_t>;
+
+// It is its own context and memory pool too.
+struct Device {
+  Ranges memory;
+  uint64_t bytes_in_use = 0, bytes_reserved = 0;
 };
 
 struct Stream {
+  Device* device;
   std::deque<std::function<void()>> queue;
   uint64_t num_done = 0;
 
@@ -43,36 +70,49 @@ struct Stream {
 
 struct Event {
   std::vector<std::pair<Stream*, uint64_t>> marks;
+  Device* device = nullptr;
 };
 
 struct Function {
   std::string name;
   sim::Kernel kernel;
+  Device* device;
   unsigned shared_limit = 48 << 10;
-  uint64_t num_launches = 0;
 };
-
-using Ranges = std::map<uint64_t, size_t>;
 
 // Never destroyed, since threads may still call in while the process exits.
 struct Driver {
   std::mutex mutex;
   std::vector<Stream*> streams;
-  std::map<std::string, Function> functions;
-  Ranges device_memory, pinned_memory;
-  uint64_t bytes_in_use = 0, bytes_reserved = 0, num_launches = 0, num_launches_run = 0, num_waits = 0, num_uploads = 0;
-  uint64_t fail_at = 0, num_allocations = 0;
+  Device devices[8];
+  Ranges pinned_memory;
+  std::map<std::string, uint64_t> counts;
+  uint64_t fail_at = 0, num_allocations = 0, num_launches_run = 0;
+  bool is_forked = false, is_capturing = false, is_capture_ruined = false;
 }& driver = *new Driver;
 
+// A stack that needs no destructor.
+thread_local Device* contexts[64];
 thread_local unsigned context_depth = 0;
 thread_local int capture_mode = 0;
+
+Device* current() { return context_depth ? contexts[context_depth - 1] : nullptr; }
 
 uint64_t setting(const char* name, uint64_t otherwise) {
   const char* text = getenv(name);
   return text ? strtoull(text, nullptr, 10) : otherwise;
 }
 
-uint64_t device_bytes() { return setting("WARPQUET_SIM_MEMORY", 8ull << 30); }
+uint64_t device_bytes() { return setting("WARPQUET_SIM_MEMORY", MEMORY_BYTES); }
+
+bool must_fail_allocation() {
+  if (const uint64_t fail_at = setting("WARPQUET_SIM_FAIL_AT", 0); fail_at != driver.fail_at) {
+    driver.fail_at = fail_at, driver.num_allocations = 0;
+  }
+  return driver.fail_at && ++driver.num_allocations >= driver.fail_at;
+}
+
+bool ruins_capture() { return driver.is_capture_ruined |= driver.is_capturing, driver.is_capturing; }
 
 void require_inside(const Ranges& ranges, uint64_t address, size_t size, const char* problem) {
   auto range = ranges.upper_bound(address);
@@ -82,19 +122,22 @@ void require_inside(const Ranges& ranges, uint64_t address, size_t size, const c
 void wait_for(const Event& event) {
   const uint64_t launches_run = driver.num_launches_run;
   for (const auto& [stream, count] : event.marks) stream->run_until(count);
-  driver.num_waits += driver.num_launches_run > launches_run;
+  driver.counts["waits"] += driver.num_launches_run > launches_run;
 }
 
 Event everything() {
-  Event event;
-  for (Stream* stream : driver.streams) event.marks.emplace_back(stream, stream->num_queued());
+  Event event = {{}, current()};
+  for (Stream* stream : driver.streams) {
+    if (stream->device == current()) event.marks.emplace_back(stream, stream->num_queued());
+  }
   return event;
 }
 
-Status queue_copy(Stream* stream, void* to, const void* from, size_t size, const void* on_device, const void* on_host) {
-  stream->queue.push_back([=] {
-    require_inside(driver.device_memory, (uint64_t)on_device, size, "a copy leaves its device allocation");
-    require_inside(driver.pinned_memory, (uint64_t)on_host, size, "a copy leaves pinned memory");
+Status queue_copy(Stream* stream, void* to, const Ranges& to_ranges, const void* from, const Ranges& from_ranges,
+                  size_t size) {
+  stream->queue.push_back([=, &to_ranges, &from_ranges] {
+    require_inside(to_ranges, (uint64_t)to, size, "a copy writes outside pinned memory or its device's allocation");
+    require_inside(from_ranges, (uint64_t)from, size, "a copy reads outside pinned memory or its device's allocation");
     memcpy(to, from, size);
   });
   return SUCCESS;
@@ -108,58 +151,93 @@ Status give(T* out, U value) {
 
 }  // namespace
 
-#define IN_CONTEXT                           \
-  if (context_depth == 0) return NO_CONTEXT; \
+#define IN_CONTEXT                              \
+  if (driver.is_forked) return NOT_INITIALIZED; \
+  if (!current()) return NO_CONTEXT;            \
   const std::lock_guard lock(driver.mutex)
+
+#define IN_CONTEXT_OF(handle) \
+  IN_CONTEXT;                 \
+  if (handle->device != current()) return INVALID_HANDLE
+
+// For what a graph capture in the global mode forbids on every thread that has not opted out.
+#define OUTSIDE_CAPTURE \
+  if (capture_mode == 0 && ruins_capture()) return CAPTURE_UNSUPPORTED
 
 extern "C" {
 
 Status cuInit(unsigned) {
   const char* visible = getenv("CUDA_VISIBLE_DEVICES");
-  return visible && *visible != '0' ? NO_DEVICE : SUCCESS;
+  if (visible && *visible != '0') return NO_DEVICE;
+  pthread_atfork(nullptr, nullptr, [] { driver.is_forked = true; });
+  return driver.is_forked ? NOT_INITIALIZED : SUCCESS;
 }
-Status cuDriverGetVersion(int* version) { return give(version, 12090); }
-Status cuDeviceGetCount(int* count) { return give(count, 1); }
+Status cuDriverGetVersion(int* version) { return give(version, setting("WARPQUET_SIM_DRIVER", 12090)); }
+Status cuDeviceGetCount(int* count) { return give(count, setting("WARPQUET_SIM_DEVICES", 1)); }
 Status cuGetErrorString(int status, const char** text) {
   return give(text, status == NO_MEMORY ? "out of memory" : "refused by the simulator");
 }
 Status cuDeviceGetName(char* name, int size, int) { return strncpy(name, "warpquet simulator", size), SUCCESS; }
 Status cuDeviceTotalMem_v2(size_t* total, int) { return give(total, device_bytes()); }
 Status cuDeviceGetAttribute(int* value, int attribute, int) {
-  constexpr int MAJOR = 75, MINOR = 76;
-  return attribute == MAJOR || attribute == MINOR ? give(value, attribute == MAJOR ? 9 : 0) : INVALID_VALUE;
+  constexpr int MULTIPROCESSOR_COUNT = 16, MAJOR = 75, MINOR = 76, MOST_SHARED_BYTES = 97, HAS_POOLS = 115;
+  const int capability = setting("WARPQUET_SIM_CAPABILITY", CAPABILITY);
+  const std::map<int, int> known = {{MULTIPROCESSOR_COUNT, MULTIPROCESSORS},
+                                    {MAJOR, capability / 10},
+                                    {MINOR, capability % 10},
+                                    {MOST_SHARED_BYTES, SHARED_BYTES},
+                                    {HAS_POOLS, 1}};
+  return known.count(attribute) ? give(value, known.at(attribute)) : INVALID_VALUE;
 }
 
-Status cuDevicePrimaryCtxRetain(void** context, int) { return give(context, &driver); }
-Status cuCtxPushCurrent_v2(void*) { return context_depth++, SUCCESS; }
+Status cuDevicePrimaryCtxRetain(Device** context, int ordinal) { return give(context, &driver.devices[ordinal]); }
+Status cuCtxPushCurrent_v2(Device* context) { return give(&contexts[context_depth++], context); }
 Status cuCtxPopCurrent_v2(void**) { return context_depth ? (context_depth--, SUCCESS) : NO_CONTEXT; }
-Status cuCtxGetCurrent(void** context) { return give(context, context_depth ? &driver : nullptr); }
-Status cuCtxGetDevice(int* device) { return context_depth ? give(device, 0) : NO_CONTEXT; }
-Status cuThreadExchangeStreamCaptureMode(int* mode) { return std::swap(*mode, capture_mode), SUCCESS; }
-Status cuCtxRecordEvent(void*, Event* event) {
+Status cuCtxGetCurrent(Device** context) { return give(context, current()); }
+Status cuCtxGetDevice(int* device) { return current() ? give(device, current() - driver.devices) : NO_CONTEXT; }
+Status cuCtxRecordEvent(Device*, Event* event) {
+  IN_CONTEXT_OF(event);
+  if (setting("WARPQUET_SIM_DRIVER", 12090) < 12050) sim::die("this driver has no cuCtxRecordEvent");
+  return ruins_capture() ? CAPTURE_UNSUPPORTED : give(event, everything());
+}
+Status cuCtxSynchronize() {
   IN_CONTEXT;
-  return give(event, everything());
+  return ruins_capture() ? CAPTURE_UNSUPPORTED : (wait_for(everything()), SUCCESS);
 }
 
-Status cuModuleLoadData(void** module, const void* image) {
+// A capture records nothing. It only notes the calls that would ruin it.
+Status cuThreadExchangeStreamCaptureMode(int* mode) { return std::swap(*mode, capture_mode), SUCCESS; }
+Status cuStreamBeginCapture_v2(Stream*, int) {
   IN_CONTEXT;
-  return memcmp(image, "\177ELF", 4) ? INVALID_VALUE : give(module, &driver);
+  return driver.is_capture_ruined = false, give(&driver.is_capturing, true);
 }
-Status cuModuleGetFunction(Function** function, void*, const char* name) {
+Status cuStreamEndCapture(Stream*, void**) {
+  IN_CONTEXT;
+  return driver.is_capturing = false, driver.is_capture_ruined ? CAPTURE_INVALIDATED : SUCCESS;
+}
+
+Status cuModuleLoadData(Device** module, const void* image) {
+  IN_CONTEXT;
+  const bool is_cubin = memcmp(image, "\177ELF", 4) == 0;
+  return is_cubin && setting("CUDA_FORCE_PTX_JIT", 0) ? NO_BINARY : give(module, current());
+}
+Status cuModuleGetFunction(Function** function, Device* module, const char* name) {
   IN_CONTEXT;
   Dl_info self;
   dladdr((void*)cuInit, &self);
   const auto kernel = (sim::Kernel)dlsym(dlopen(self.dli_fname, RTLD_NOW), name);
-  return kernel ? give(function, &(driver.functions[name] = {name, kernel})) : NOT_FOUND;
+  return kernel ? give(function, new Function{name, kernel, module}) : NOT_FOUND;
 }
-Status cuFuncSetAttribute(Function* function, int, int value) { return give(&function->shared_limit, value); }
+Status cuFuncSetAttribute(Function* function, int, int value) {
+  return value > SHARED_BYTES ? INVALID_VALUE : give(&function->shared_limit, value);
+}
 Status cuLaunchKernel(Function* function, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned,
                       unsigned shared, Stream* stream, sim::Argument** arguments, void**) {
-  IN_CONTEXT;
-  if (shared > function->shared_limit) return INVALID_VALUE;
-  driver.num_launches++, function->num_launches++;
+  IN_CONTEXT_OF(stream);
+  if (shared > function->shared_limit || function->device != current()) return INVALID_VALUE;
+  driver.counts["launches"]++, driver.counts[function->name]++;
   stream->queue.push_back([=, argument = **arguments] {
-    require_inside(driver.device_memory, argument.words[0], 1, "a launch outlives its jobs");
+    require_inside(stream->device->memory, argument.words[0], 1, "a launch outlives its jobs");
     sim::run_grid(function->kernel, function->name.c_str(), argument, blocks, threads, shared);
     driver.num_launches_run++;
   });
@@ -168,25 +246,13 @@ Status cuLaunchKernel(Function* function, unsigned blocks, unsigned, unsigned, u
 
 Status cuStreamCreate(Stream** stream, unsigned) {
   IN_CONTEXT;
-  return give(stream, driver.streams.emplace_back(new Stream));
+  driver.counts["streams"]++;
+  return give(stream, driver.streams.emplace_back(new Stream{current()}));
 }
 Status cuStreamSynchronize(Stream* stream) {
   IN_CONTEXT;
+  OUTSIDE_CAPTURE;
   return wait_for({{{stream, stream->num_queued()}}}), SUCCESS;
-}
-
-Status cuEventCreate(Event** event, unsigned) {
-  IN_CONTEXT;
-  return give(event, new Event);
-}
-Status cuEventDestroy_v2(Event* event) { return delete event, SUCCESS; }
-Status cuEventRecord(Event* event, Stream* stream) {
-  IN_CONTEXT;
-  return give(event, Event{{{stream, stream->num_queued()}}});
-}
-Status cuEventSynchronize(Event* event) {
-  IN_CONTEXT;
-  return wait_for(*event), SUCCESS;
 }
 Status cuStreamWaitEvent(Stream* stream, Event* event, unsigned) {
   IN_CONTEXT;
@@ -195,8 +261,29 @@ Status cuStreamWaitEvent(Stream* stream, Event* event, unsigned) {
   });
   return SUCCESS;
 }
+
+Status cuEventCreate(Event** event, unsigned) {
+  IN_CONTEXT;
+  driver.counts["events"]++;
+  return give(event, new Event{{}, current()});
+}
+Status cuEventDestroy_v2(Event* event) {
+  const std::lock_guard lock(driver.mutex);
+  return driver.counts["events"]--, delete event, SUCCESS;
+}
+Status cuEventRecord(Event* event, Stream* stream) {
+  IN_CONTEXT;
+  return event->device == stream->device ? give(event, Event{{{stream, stream->num_queued()}}, stream->device})
+                                         : INVALID_HANDLE;
+}
+Status cuEventSynchronize(Event* event) {
+  IN_CONTEXT;
+  OUTSIDE_CAPTURE;
+  return wait_for(*event), SUCCESS;
+}
 Status cuEventQuery(Event* event) {
   IN_CONTEXT;
+  OUTSIDE_CAPTURE;
   for (const auto& [stream, count] : event->marks) {
     if (stream->num_done < count) return NOT_READY;
   }
@@ -205,85 +292,79 @@ Status cuEventQuery(Event* event) {
 
 Status cuMemGetInfo_v2(size_t* free, size_t* total) {
   IN_CONTEXT;
-  return *free = device_bytes() - driver.bytes_reserved, give(total, device_bytes());
+  return *free = device_bytes() - std::min(device_bytes(), current()->bytes_reserved), give(total, device_bytes());
 }
-Status cuMemPoolCreate(void** pool, const void*) { return give(pool, &driver); }
-Status cuMemPoolSetAttribute(void*, int, void*) { return SUCCESS; }
-Status cuMemPoolGetAttribute(void*, int, uint64_t* reserved) {
+Status cuMemPoolCreate(Device** pool, const void*) { return give(pool, current()); }
+Status cuMemPoolSetAttribute(Device*, int, void*) { return SUCCESS; }
+Status cuMemPoolGetAttribute(Device* pool, int, uint64_t* reserved) {
   IN_CONTEXT;
-  return give(reserved, driver.bytes_reserved);
+  return give(reserved, pool->bytes_reserved);
 }
-Status cuMemPoolTrimTo(void*, uint64_t kept) {
+Status cuMemPoolTrimTo(Device* pool, uint64_t kept) {
   IN_CONTEXT;
-  return give(&driver.bytes_reserved, std::max(driver.bytes_in_use, std::min(driver.bytes_reserved, kept)));
+  OUTSIDE_CAPTURE;
+  return give(&pool->bytes_reserved, std::max(pool->bytes_in_use, std::min(pool->bytes_reserved, kept)));
 }
-Status cuMemAllocFromPoolAsync(void** address, size_t size, void*, Stream*) {
-  IN_CONTEXT;
-  if (const uint64_t fail_at = setting("WARPQUET_SIM_FAIL_AT", 0); fail_at != driver.fail_at) {
-    driver.fail_at = fail_at, driver.num_allocations = 0;
-  }
-  const bool fails = driver.fail_at && ++driver.num_allocations >= driver.fail_at;
-  if (fails || driver.bytes_in_use + size > device_bytes() || posix_memalign(address, 256, size)) return NO_MEMORY;
+Status cuMemAllocFromPoolAsync(void** address, size_t size, Device* pool, Stream* stream) {
+  IN_CONTEXT_OF(stream);
+  OUTSIDE_CAPTURE;
+  const bool is_full = must_fail_allocation() || pool->bytes_in_use + size > device_bytes();
+  if (is_full || posix_memalign(address, 256, size)) return NO_MEMORY;
   memset(*address, 0xcd, size);
-  driver.device_memory[(uint64_t)*address] = size;
-  driver.bytes_in_use += size;
-  return give(&driver.bytes_reserved, std::max(driver.bytes_reserved, driver.bytes_in_use));
+  pool->memory[(uint64_t)*address] = size;
+  pool->bytes_in_use += size;
+  return give(&pool->bytes_reserved, std::max(pool->bytes_reserved, pool->bytes_in_use));
 }
 Status cuMemFreeAsync(void* address, Stream* stream) {
-  IN_CONTEXT;
-  const auto range = driver.device_memory.extract((uint64_t)address);
+  IN_CONTEXT_OF(stream);
+  OUTSIDE_CAPTURE;
+  const auto range = stream->device->memory.extract((uint64_t)address);
   if (range.empty() || !stream->queue.empty()) sim::die("a free of unknown memory, or on a busy stream");
   explicit_bzero(address, range.mapped());
   free(address);
-  driver.bytes_in_use -= range.mapped();
+  stream->device->bytes_in_use -= range.mapped();
   return SUCCESS;
 }
 
 Status cuMemHostRegister_v2(void* address, size_t size, unsigned) {
   IN_CONTEXT;
+  OUTSIDE_CAPTURE;
+  if (must_fail_allocation()) return NO_MEMORY;
   return driver.pinned_memory.emplace((uint64_t)address, size).second ? SUCCESS : INVALID_VALUE;
 }
 Status cuMemHostUnregister(void* address) {
   IN_CONTEXT;
+  OUTSIDE_CAPTURE;
   return driver.pinned_memory.erase((uint64_t)address) ? SUCCESS : INVALID_VALUE;
 }
 
 Status cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t size, Stream* stream) {
-  IN_CONTEXT;
-  driver.num_uploads++;
-  return queue_copy(stream, to, from, size, to, from);
+  IN_CONTEXT_OF(stream);
+  driver.counts["uploads"]++;
+  return queue_copy(stream, to, stream->device->memory, from, driver.pinned_memory, size);
 }
 Status cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t size, Stream* stream) {
-  IN_CONTEXT;
-  return queue_copy(stream, to, from, size, from, to);
+  IN_CONTEXT_OF(stream);
+  return queue_copy(stream, to, driver.pinned_memory, from, stream->device->memory, size);
 }
 Status cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t size, Stream* stream) {
-  IN_CONTEXT;
-  stream->queue.push_back([=] {
-    for (const void* end : {from, (const void*)to}) {
-      require_inside(driver.device_memory, (uint64_t)end, size, "a copy leaves its device allocation");
-    }
-    memcpy(to, from, size);
-  });
-  return SUCCESS;
+  IN_CONTEXT_OF(stream);
+  return queue_copy(stream, to, stream->device->memory, from, stream->device->memory, size);
 }
 Status cuMemsetD8Async(void* to, unsigned char byte, size_t size, Stream* stream) {
-  IN_CONTEXT;
+  IN_CONTEXT_OF(stream);
   stream->queue.push_back([=] {
-    require_inside(driver.device_memory, (uint64_t)to, size, "a fill leaves its device allocation");
+    require_inside(stream->device->memory, (uint64_t)to, size, "a fill leaves its device allocation");
     memset(to, byte, size);
   });
   return SUCCESS;
 }
 
-// For tests: "launches", "waits" (those that had to run a kernel), "uploads", or the launches of one kernel.
+// For tests: "launches", "waits" (those that had to run a kernel), "uploads", "streams", live "events", or the
+// launches of one kernel.
 uint64_t warpquet_sim_count(const char* what) {
   const std::lock_guard lock(driver.mutex);
-  const std::string name = what;
-  if (name == "launches") return driver.num_launches;
-  if (name == "waits") return driver.num_waits;
-  if (name == "uploads") return driver.num_uploads;
-  return driver.functions.count(name) ? driver.functions[name].num_launches : 0;
+  return driver.counts[what];
 }
 
 }  // extern "C"

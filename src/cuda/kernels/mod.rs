@@ -100,19 +100,51 @@ pub(super) struct Modules {
     loaded: Mutex<Loaded>,
 }
 
+/// The newest cubin that the GPU runs, or else PTX, which the driver compiles.
+fn choose_target(capability: u32, driver_version: i32) -> Result<&'static str> {
+    /// The PTX comes from this version's compiler.
+    const PTX_DRIVER: i32 = 12090;
+    let is_cubin = |target: &str| target.starts_with("sm_");
+    let takes_cubins = !std::env::var("CUDA_FORCE_PTX_JIT").is_ok_and(|setting| setting == "1");
+    let runs = |target: &&str| {
+        let is_its_generation = capability_of(target) / 10 == capability / 10;
+        capability_of(target) <= capability && (!is_cubin(target) || (takes_cubins && is_its_generation))
+    };
+    let (major, minor) = (capability / 10, capability % 10);
+    match targets().filter(runs).max_by_key(|target| (is_cubin(target), capability_of(target))) {
+        None if capability < 75 => bail!(
+            Device,
+            "the GPU has compute capability {major}.{minor}, and warpquet needs 7.5 (a T4) or later; pass device=\"cpu\""
+        ),
+        None => bail!(
+            Device,
+            "the GPU is an sm_{capability}{}, but the kernels were built for {}; pass device=\"cpu\"",
+            if takes_cubins { "" } else { " and CUDA_FORCE_PTX_JIT asks for PTX" },
+            targets().collect::<Vec<_>>().join(", ")
+        ),
+        Some(target) if !is_cubin(target) && driver_version < PTX_DRIVER => bail!(
+            Device,
+            "an sm_{capability} needs the kernels' PTX, and so a driver for CUDA 12.9 (release 575) or later; \
+             update it, or pass device=\"cpu\""
+        ),
+        Some(target) => Ok(target),
+    }
+}
+
+fn capability_of(target: &str) -> u32 {
+    target.rsplit('_').next().unwrap().parse().unwrap()
+}
+
 impl Modules {
-    pub fn new(capability: u32) -> Result<Self> {
-        let number = |target: &str| target.rsplit('_').next().unwrap().parse::<u32>().unwrap();
-        let is_cubin = |target: &str| target.starts_with("sm_");
-        let runs = |target: &&str| {
-            number(target) <= capability && (!is_cubin(target) || number(target) / 10 == capability / 10)
-        };
-        let Some(target) = targets().filter(runs).max_by_key(|target| (is_cubin(target), number(target))) else {
-            let built = targets().collect::<Vec<_>>().join(", ");
-            bail!(Device, "the GPU is an sm_{capability}, but the kernels were built for {built}; pass device=\"cpu\"");
-        };
+    /// `shared_bytes` is the most that a block may have.
+    pub fn new(capability: u32, shared_bytes: u32, driver_version: i32) -> Result<Self> {
+        let target = choose_target(capability, driver_version)?;
         // As `execute.cuh` has it.
-        let decompressor_threads = if number(target) < 80 { 256 } else { 512 };
+        let decompressor_threads = if capability_of(target) < 80 { 256 } else { 512 };
+        let needed = decompressor_threads * DECOMPRESS_SHARED_PER_THREAD;
+        if shared_bytes < needed {
+            bail!(Device, "the GPU gives a block {shared_bytes} bytes of shared memory, and the kernels need {needed}");
+        }
         Ok(Self { target, decompressor_threads, loaded: Mutex::default() })
     }
 
