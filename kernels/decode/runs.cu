@@ -188,6 +188,13 @@ DEVICE void expand_top_bit_first(const Runs& runs, u32 tile) {
   }
 }
 
+// Later kernels load whole rows of 32 values.
+DEVICE void pad_last_row(const Runs& runs, u32 tile) {
+  const u32 index = runs.available + lane_id();
+  if (tile != (runs.available - 1) / TILE_VALUES || index >= (runs.available + 31) / 32 * 32) return;
+  for (u32 byte = 0; byte < runs.item_bytes; byte++) runs.expanded[(u64)index * runs.item_bytes + byte] = 0;
+}
+
 // Expands a stream into one, two or four bytes for each value.
 // Grid: a warp for each tile.
 KERNEL(TILE_THREADS) expand_runs(const Batch<RunsJob> batch) {
@@ -195,6 +202,8 @@ KERNEL(TILE_THREADS) expand_runs(const Batch<RunsJob> batch) {
   if (!work) return;
   const Runs& runs = runs_of(batch.pages[work.job->page], work.job->stream);
   if (work.tile * TILE_VALUES >= runs.available) return;
+  pad_last_row(runs, work.tile);
+  __syncwarp();
   if (runs.framing == Framing::BitPacked) return expand_top_bit_first(runs, work.tile);
   if (runs.item_bytes == 1) expand_tile<u8>(runs, work.tile);
   if (runs.item_bytes == 2) expand_tile<u16>(runs, work.tile);

@@ -103,8 +103,8 @@ DEVICE bool from_big_endian(Tile& tile) {
     const Range range = tile.range(entry);
     const u32 excess = range.size - min(range.size, 4 * WORDS);
     const u32 sign = range.size && bytes[range.start + excess] >= 128 ? 0xffffffffu : 0;
-    fits &= range.size > 0;
-    for (u32 i = 0; i < excess; i++) fits &= bytes[range.start + i] == (u8)sign;
+    fits &= range.size > 0 && range.size <= MOST_DECIMAL_BYTES;
+    for (u32 i = 0; fits && i < excess; i++) fits &= bytes[range.start + i] == (u8)sign;
     Integer<WORDS> value;
 #pragma unroll
     for (u32 i = 0; i < WORDS; i++) {

@@ -88,7 +88,7 @@ DEVICE bool build_sequence_tables(ZstdBlock& block, Distribution& distribution) 
     } else if (mode == SINGLE_SYMBOL) {
       if (position >= end || block.input[position] >= max_symbols) return false;
       const u32 symbol = block.input[position++];
-      if (lane_id() == 0) cells[0] = extra_bits(table, symbol) | symbol << 16;
+      if (lane_id() < 4) cells[lane_id()] = extra_bits(table, symbol) | symbol << 16;  // a whole vector
     } else if (mode == DESCRIBED) {
       log = distribution.read(block.input, position, end, table == OFFSETS ? 8 : 9, max_symbols);
       if (log == 0) return false;

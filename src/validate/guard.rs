@@ -2,7 +2,7 @@
 
 use parquet::basic::Type as Physical;
 
-use super::integers::{picked_bytes, take_deltas};
+use super::integers::{sum_runs, take_deltas};
 use super::room::make_growing_room;
 use super::text::{check_deltas, check_plain, is_text, plain_sizes};
 use crate::error::{Error, Result, bail};
@@ -66,7 +66,9 @@ impl PageGuard {
             }
             Encoding::RLE_DICTIONARY if self.copies_entries => self.hold(match u64::from(self.longest_entry) {
                 short @ ..=ENTRY_BYTES => short * u64::from(count),
-                _ => picked_bytes(values, count.into(), &self.entry_sizes),
+                _ => sum_runs(&values[1..], values[0], count.into(), |index| {
+                    self.entry_sizes.get(index as usize).map_or(0, |&size| size.into())
+                }),
             }),
             Encoding::DELTA_LENGTH_BYTE_ARRAY | Encoding::DELTA_BYTE_ARRAY => self.admit_deltas(header, values),
             _ => Ok(()),

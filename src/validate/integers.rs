@@ -42,21 +42,18 @@ pub fn take_deltas(cursor: &mut Cursor, most: u32) -> Parsed<Vec<u32>> {
     Ok(values)
 }
 
-/// The sum of the sizes that up to `left` dictionary indices pick. Bad indices are left to the decoder.
-pub fn picked_bytes(page: &[u8], mut left: u64, sizes: &[u32]) -> u64 {
-    let size = |index: u32| u64::from(sizes.get(index as usize).copied().unwrap_or(0));
-    let (mut cursor, mut total) = (Cursor::new(page), 0);
-    let width = cursor.byte().unwrap_or(0);
+/// The sum of the weights of up to `left` integers in RLE/bit-packed runs. Damage is left to the decoder.
+pub fn sum_runs(runs: &[u8], width: u8, mut left: u64, weight: impl Fn(u32) -> u64) -> u64 {
+    let (mut cursor, mut total) = (Cursor::new(runs), 0);
     while let (Ok(header), 1..) = (cursor.varint(), left) {
         let count = header >> 1;
         if header & 1 == 0 {
-            let index = unpack(take_up_to(&mut cursor, width.div_ceil(8).into()), 0, 32);
-            total += count.min(left) * size(index);
+            total += count.min(left) * weight(unpack(take_up_to(&mut cursor, width.div_ceil(8).into()), 0, 32));
             left -= count.min(left);
         } else {
             let packed = take_up_to(&mut cursor, count.saturating_mul(width.into()));
             let count = count.saturating_mul(8).min(left);
-            total += (0..count).map(|index| size(unpack(packed, index, width))).sum::<u64>();
+            total += (0..count).map(|index| weight(unpack(packed, index, width))).sum::<u64>();
             left -= count;
         }
     }

@@ -18,6 +18,10 @@ pub const CRC_TILE_BYTES: u32 = 32768;
 pub const SECTION_BYTES: u32 = 16384;
 /// Readable bytes on both sides of every page, so that kernels can load whole words and windows.
 pub const PAGE_PADDING: u32 = 2048;
+/// Of a stored decimal. Without a limit, one dictionary entry could cost each row megabytes of work.
+pub const MOST_DECIMAL_BYTES: u32 = 256;
+/// Of a delta block. The work for a value grows with them, and writers use four or eight.
+pub const MOST_MINIBLOCKS: u32 = 256;
 /// Threads in a block of a kernel that gives each warp a tile.
 pub const TILE_THREADS: u32 = 128;
 pub const RUN_THREADS: u32 = 128;
