@@ -1,5 +1,6 @@
 import pytest
 import warpquet as wq
+from processes import python  # noqa: F401
 from simulated import is_simulated
 from warpquet import _read
 

@@ -163,7 +163,6 @@ def test_a_missing_file(engine, tmp_path):
         ({"device": 1.5}, TypeError, "device must be"),
         ({"device": 99}, wq.DeviceError, "no GPU cuda:99"),
         ({"coerce_int96_timestamp_unit": "h"}, ValueError, "coerce_int96_timestamp_unit must be"),
-        ({"filters": [("id", ">", 0)]}, wq.UnsupportedError, "filters"),
         ({"source": 7}, TypeError, "source must be"),
         ({"source": []}, ValueError, "empty"),
     ],

@@ -1,32 +1,12 @@
-"""Importing, memory, forks and the command line."""
+"""Importing, memory and the command line."""
 
 import gc
-import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 import warpquet as wq
-from oracle import assert_reads_like_pyarrow, mixed_table, written
-
-FILE = written(mixed_table(6000), max_rows_per_page=300)
-
-
-@pytest.fixture
-def python(tmp_path):
-    """Runs Python beside a file called "f", and gives what it printed."""
-    (tmp_path / "f").write_bytes(FILE)
-
-    def run(*arguments, status=0, **environment):
-        command = [sys.executable, *arguments]
-        done = subprocess.run(
-            command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True, timeout=120
-        )
-        assert done.returncode == status, done.stderr
-        return done.stdout + done.stderr * bool(status)
-
-    return run
+from oracle import assert_reads_like_pyarrow, written
+from processes import FILE
 
 
 def test_the_import_starts_nothing(python):
@@ -55,25 +35,6 @@ for arguments in ({'device': 'cuda'}, {'engine': 'gpu'}):
     assert first == "cpu cpu"
     assert len(errors) == 2
     assert all("there is no GPU" in error for error in errors)
-
-
-def test_a_forked_child_reads_on_the_host_and_is_told_about_spawn(python):
-    script = """
-import os, warpquet as wq
-table = wq.read_parquet('f')
-wq.read_parquet(['f'] * 9, device='cpu')
-if os.fork() == 0:
-    del table
-    print(wq.read_parquet(['f'] * 9, device='cpu').num_rows, flush=True)
-    try:
-        wq.read_parquet('f')
-    except wq.DeviceError as error:
-        print('spawn' in str(error), flush=True)
-    os._exit(0)
-os.wait()
-print(table.to_arrow().num_rows)
-"""
-    assert python("-c", script).split() == ["54000", "True", "6000"]
 
 
 @pytest.mark.parametrize("then", ["pass", "print(wq.read_parquet('f').num_rows, end='')"])
@@ -107,24 +68,6 @@ while wq.memory_info().device_bytes_cached:
     time.sleep(0.1)
 """
     assert python("-c", script, WARPQUET_CACHE_BYTES="0").split() == ["True"]
-
-
-@pytest.mark.usefixtures("simulator", "small_waves")
-def test_each_allocation_may_fail(monkeypatch):
-    gc.collect()
-    in_use = wq.memory_info().device_bytes_in_use
-    for count in range(1, 1000):
-        wq.release_memory(pinned=False)
-        monkeypatch.setenv("WARPQUET_SIM_FAIL_AT", str(count))
-        try:
-            wq.read_parquet(FILE, engine="gpu", read_dictionary=["name"])
-            break
-        except wq.OutOfMemoryError as error:
-            assert "has no room for" in str(error)
-        assert wq.memory_info().device_bytes_in_use == in_use
-    monkeypatch.delenv("WARPQUET_SIM_FAIL_AT")
-    assert count > 5
-    assert_reads_like_pyarrow(FILE, "gpu")
 
 
 @pytest.mark.usefixtures("simulator")

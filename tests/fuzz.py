@@ -1,0 +1,160 @@
+"""Reads damaged files. Each must give a `warpquet.Error` or a valid table, and where both engines give one, the same.
+
+An input depends only on its number. For a long run: `tests/simulator/run python tests/fuzz.py gpu 0 100000`.
+"""
+
+import argparse
+import collections
+import functools
+import random
+import signal
+import zlib
+
+import numpy as np
+import pyarrow as pa
+import warpquet as wq
+import zstandard
+from damage import Parts, damaged
+from handmade import BIT_PACKED, BROTLI, GZIP, LZ4, LZ4_RAW, OPTIONAL, SNAPPY, ZSTD, compressed_bytes, one_column, page
+from oracle import random_array, written
+from streams import sample
+from warpquet._compare import difference
+
+TEXT = ["", "a", "ash", "ashen", "café", "caféine", "日本語のテキスト", "🙂", "é" * 70]
+ENCODINGS = {
+    "PLAIN": [pa.bool_(), pa.int8(), pa.float64(), pa.binary(3), pa.decimal128(20, 2), pa.timestamp("ns"), pa.null()],
+    "RLE": [pa.bool_()],
+    "DELTA_BINARY_PACKED": [pa.int32(), pa.int64()],
+    "BYTE_STREAM_SPLIT": [pa.float32(), pa.binary(5)],
+    "DELTA_LENGTH_BYTE_ARRAY": [],
+    "DELTA_BYTE_ARRAY": [pa.binary(4)],
+    None: [pa.int16(), pa.float16(), pa.decimal256(50, 3), pa.binary(7), pa.timestamp("ms", "Asia/Tokyo"), pa.uuid()],
+}
+NESTED = [
+    pa.list_(pa.int32()),
+    pa.large_list(pa.list_(pa.string())),
+    pa.list_view(pa.bool_()),
+    pa.list_(pa.string(), 2),
+    pa.list_(pa.list_(pa.int8(), 2), 3),
+    pa.list_(pa.dictionary(pa.int8(), pa.string()), 2),
+    pa.map_(pa.string(), pa.int8()),
+    pa.struct({"a": pa.int8(), "b": pa.list_(pa.struct({"c": pa.large_string(), "d": pa.null()}))}),
+    pa.list_(pa.struct([pa.field("a", pa.int8(), nullable=False), ("b", pa.list_(pa.bool_()))])),
+]
+
+
+def columns(rng):
+    """Each with the options to write it with."""
+    text = pa.array([*TEXT, None]).take(np.sort(rng.integers(0, len(TEXT) + 1, 150)))
+    for encoding, kinds in ENCODINGS.items():
+        options = {"use_dictionary": False, "column_encoding": encoding} if encoding else {}
+        for kind in kinds:
+            int96 = {"use_deprecated_int96_timestamps": kind == pa.timestamp("ns")}
+            yield random_array(rng, kind, 300, 0.2, 20), options | int96
+        if encoding in ("PLAIN", "DELTA_LENGTH_BYTE_ARRAY", "DELTA_BYTE_ARRAY", None):
+            yield from ((array, options) for array in (text, text.cast(pa.string_view()), text.dictionary_encode()))
+    runs = pa.array(np.repeat(rng.integers(0, 300, 500), rng.geometric(0.2, 500)))
+    yield runs, {}
+    yield runs, {"use_dictionary": False, "column_encoding": "DELTA_BINARY_PACKED"}
+    yield from ((random_array(rng, kind, 60, 0.2, 9), {}) for kind in NESTED)
+
+
+def table_files():
+    for column, options in columns(np.random.default_rng(0)):
+        table, options = pa.table({"c": column}), options | {"compression": "none", "write_statistics": False}
+        yield written(table, **options)
+        cuts = {"row_group_size": len(table) * 2 // 3, "max_rows_per_page": len(table) // 2}
+        yield written(table, data_page_version="2.0", **cuts, **options)
+    yield one_column([page(16, b"\xa5\x0f" + bytes(32), levels=BIT_PACKED)], 16, repetition=OPTIONAL)
+    for codec in ("snappy", "zstd"):
+        yield written({"c": [[1, None], None, []] * 50}, compression=codec, data_page_version="2.0")
+
+
+def compressed_streams(data):
+    for codec, name in {SNAPPY: "snappy", LZ4_RAW: "lz4_raw", GZIP: "gzip", ZSTD: "zstd", BROTLI: "brotli"}.items():
+        yield codec, pa.compress(data, name, asbytes=True)
+    block, fixed = pa.compress(data, "lz4_raw", asbytes=True), zlib.compressobj(wbits=31, strategy=zlib.Z_FIXED)
+    yield LZ4, len(data).to_bytes(4, "big") + len(block).to_bytes(4, "big") + block
+    yield GZIP, fixed.compress(data[:50]) + fixed.flush(zlib.Z_SYNC_FLUSH) + fixed.compress(data[50:]) + fixed.flush()
+    blocks = zstandard.ZstdCompressor(level=19).compressobj()
+    thirds = (data[third * len(data) // 3 : (third + 1) * len(data) // 3] for third in range(3))
+    flushed = b"".join(blocks.compress(third) + blocks.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK) for third in thirds)
+    yield ZSTD, flushed + blocks.flush()
+
+
+@functools.cache
+def originals():
+    """The files to damage, and the running sum of how often to take each."""
+    weighted = [(file, 1) for file in table_files()]
+    for shape, size in [("text", 150), ("text", 2500), ("counter", 1500), ("skewed", 1200), ("periods", 20_000)]:
+        streams = compressed_streams(sample(shape, size))
+        weighted += [(compressed_bytes(codec, [(stream, size)]), 1.5) for codec, stream in streams]
+    # These are cut into sections, which several blocks take.
+    large = pa.compress(sample("text", 20_000) * 10, "snappy", asbytes=True)
+    weighted.append((compressed_bytes(SNAPPY, [(large, 200_000)]), 0.3))
+    weighted.append((written({"c": TEXT * 450}, use_dictionary=False, compression="none"), 0.3))
+    return [Parts.of(file) for file, _ in weighted], list(np.cumsum([weight for _, weight in weighted]))
+
+
+def numbered_input(number, engine):
+    rng, (parts, weights) = random.Random(number), originals()
+    return damaged(rng, rng.choices(parts, cum_weights=weights)[0], footer_share=0.1 if engine == "gpu" else 0.4)
+
+
+def validate(table):
+    """Like pyarrow, warpquet hands on decimals beyond their precision and times beyond a day."""
+    try:
+        table.validate(full=True)
+    except pa.ArrowInvalid as error:
+        if not any(cause in str(error) for cause in ("does not fit in precision", "not within the acceptable range")):
+            raise
+
+
+def read(file, engine):
+    """A valid table, or the error."""
+    try:
+        table = wq.read_parquet(file, engine=engine, device="cuda" if engine == "gpu" else "cpu").to_arrow()
+    except (wq.CorruptFileError, wq.UnsupportedError, wq.LimitError, wq.OutOfMemoryError) as error:
+        return error
+    validate(table)
+    return table
+
+
+def try_input(number, engine):
+    """Says how the read ended."""
+    file = numbered_input(number, engine)
+    result = read(file, engine)
+    if not isinstance(result, pa.Table):
+        return type(result).__name__
+    if engine == "gpu" and isinstance(other := read(file, "cpu"), pa.Table):
+        assert difference(result, other) is None, f"the engines disagree on input {number}"
+        return "the same table from both engines"
+    return "a table"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("engine", choices=["gpu", "cpu"])
+    parser.add_argument("first", type=int)
+    parser.add_argument("count", type=int)
+    parser.add_argument("--trail", type=argparse.FileType("wb", 0), help="a file that holds the current number")
+    arguments, outcomes = parser.parse_args(), collections.Counter()
+    originals()
+    for number in range(arguments.first, arguments.first + arguments.count):
+        if arguments.trail:
+            arguments.trail.seek(0)
+            arguments.trail.write(b"%d" % number)
+        signal.alarm(60)  # A hang ends the process.
+        try:
+            outcomes[try_input(number, arguments.engine)] += 1
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt):
+                raise
+            outcomes["FAILED"] += 1
+            print(f"input {number}: {type(error).__name__}: {error}", flush=True)
+    print(dict(outcomes))
+    return outcomes["FAILED"] > 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
