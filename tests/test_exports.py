@@ -1,5 +1,6 @@
 import ctypes
 import gc
+import pickle
 
 import duckdb
 import numpy as np
@@ -7,9 +8,9 @@ import polars
 import pyarrow as pa
 import pytest
 import warpquet as wq
-from oracle import assert_same, mixed_table, random_array, written
-from test_nested import NESTED_TYPES
-from test_types import every_type
+from oracle import mixed_table, written
+from test_from_arrow import pointer
+from test_select import on_both
 
 VECTORS = np.arange(12, dtype=np.float32).reshape(4, 3)
 SOURCE = pa.table(
@@ -28,11 +29,6 @@ SOURCE = pa.table(
 def table(request):
     engine, device = request.param
     return wq.read_parquet(written(SOURCE), engine=engine, device=device)
-
-
-def pointer(capsule, name):
-    function = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    return function(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
 
 
 def test_pyarrow_polars_and_duckdb_take_a_table(table):
@@ -82,7 +78,7 @@ def test_tensors(table):
     assert hasattr(tensor, "__cuda_array_interface__") == (table.device != "cpu")
     np.testing.assert_array_equal(tensor.to_numpy(), VECTORS)
     assert np.from_dlpack(table["n"], device="cpu").tolist() == [3, 1, 4, 1]
-    for name, reason in [("holes", "2 nulls"), ("s", "nulls"), ("l", "nulls")]:
+    for name, reason in [("holes", "2 nulls"), ("s", "Utf8"), ("l", "nulls")]:
         with pytest.raises(BufferError, match=reason):
             np.from_dlpack(table[name], device="cpu")
 
@@ -149,24 +145,31 @@ def test_exports_hold_the_memory_until_they_are_dropped():
     assert wq.memory_info().device_bytes_in_use == before
 
 
-def test_previews_show_users_text_as_text(table):
-    text, html = repr(table), table._repr_html_()
-    assert f"4 rows, 6 columns, 0.0 MB on {table.device}" in text
-    assert "<b>c</b>" in text
-    assert "{x: 3}" in repr(table["r"])
-    assert "&lt;b&gt;c&lt;/b&gt;" in html
-    assert "<b>" not in html
+def test_tables_and_columns_can_be_pickled(table):
+    copy, column = pickle.loads(pickle.dumps((table, table["s"])))
+    assert (copy.to_arrow(), copy.device) == (SOURCE, table.device)
+    assert (column.to_arrow(), column.device) == (SOURCE["s"].chunk(0), table.device)
 
 
-@pytest.mark.parametrize("rows", [0, 3, 200])
-def test_the_head_of_every_type(rows):
-    rng, source = np.random.default_rng(0), every_type(rows, 0.3)
-    for index, kind in enumerate([*NESTED_TYPES, pa.list_(pa.string(), 2)]):
-        source = source.append_column(str(index), random_array(rng, kind, rows, 0.3))
-    table = wq.read_parquet(written(source), engine="gpu")
-    assert_same(wq.Table(table._native.head_on_host(5), table.stats), table.to_arrow()[:5])
-    assert all(f"{rows} rows" in repr(table[name]) for name in table.column_names)
-    assert "more columns" in repr(table)
+def test_a_name_that_the_c_interface_cannot_hold():
+    table = wq.from_arrow({"a\0b": [1]})
+    assert "a\\x00b" in repr(table)
+    with pytest.raises(wq.UnsupportedError, match="zero byte"):
+        table.to_arrow()
+
+
+@on_both
+def test_a_field_is_null_where_its_struct_is(device):
+    records = pa.StructArray.from_arrays([[1, None, 3]], ["x"], mask=pa.array([True, False, False]))
+    field = wq.from_arrow({"r": records}, device)["r"].field("x")
+    assert (field.to_arrow().to_pylist(), field.null_count) == ([None, None, 3], 2)
+
+
+def test_a_skewed_slice_is_copied_for_the_old_capsule_only():
+    tensor = wq.from_arrow({"n": np.arange(9)}, "cuda").slice(1)["n"].to_tensor()
+    legacy, versioned = tensor.__dlpack__(), tensor.__dlpack__(max_version=(1, 0))
+    assert ctypes.c_uint64.from_address(pointer(legacy, b"dltensor")).value % 16 == 0
+    assert ctypes.c_uint64.from_address(pointer(versioned, b"dltensor_versioned") + 32).value % 16 == 8
 
 
 @pytest.mark.usefixtures("real_gpu")

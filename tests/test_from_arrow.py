@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 import warpquet as wq
 from oracle import assert_same
-from test_select import all_types, device  # noqa: F401
+from test_select import all_types, on_both
 from warpquet._from_arrow import native_batches
 
 
@@ -55,6 +55,7 @@ class GpuStream:
 
 
 @pytest.mark.parametrize("null_share", [0, 0.3])
+@on_both
 def test_every_type_sliced_and_chunked(device, null_share):
     source, other = all_types(90, null_share), all_types(40, 0.5, seed=1)
     for data in (source, source[3:70], source[64:], source[90:], source.to_batches()[0][9:]):
@@ -65,6 +66,7 @@ def test_every_type_sliced_and_chunked(device, null_share):
     assert_same(wq.from_arrow(GpuStream(wq.from_arrow(c, "cuda") for c in chunks), device), expected, may_widen=True)
 
 
+@on_both
 def test_a_stream_without_batches(device):
     schema = all_types(0, 0.3).schema
     assert_same(wq.from_arrow(pa.RecordBatchReader.from_batches(schema, []), device), pa.Table.from_batches([], schema))
@@ -95,6 +97,7 @@ def test_host_memory_is_shared_and_kept_alive():
     assert alive() is None
 
 
+@on_both
 def test_parts_are_exactly_the_columns_rows(device):
     views = pa.ListViewArray.from_arrays([3, 0, 1], [1, 2, 2], [5, 6, 7, 8])
     table = wq.from_arrow({"v": views[:2], "s": pa.array(["ab", "c", "de", "f"])[1:3]}, device)
@@ -104,6 +107,7 @@ def test_parts_are_exactly_the_columns_rows(device):
 
 
 @pytest.mark.parametrize("kind", [pa.string(), pa.string_view(), pa.int64()])
+@on_both
 def test_dictionaries_merge_in_order_of_first_occurrence(device, kind):
     def chunk(entries):
         values = pa.array(entries) if kind == pa.int64() else pa.array([f"{entry:020}" for entry in entries], kind)
@@ -116,12 +120,14 @@ def test_dictionaries_merge_in_order_of_first_occurrence(device, kind):
     assert column.to_arrow().to_pylist() == pa.concat_tables(chunks)["d"].to_pylist()
 
 
+@on_both
 def test_pandas_keeps_its_index_and_dtypes(device):
     columns = {"c": pandas.Categorical(["b", "a"], ordered=True), "i": pandas.array([1, None], "Int8")}
     frame = pandas.DataFrame(columns, index=pandas.Index(["x", "é"], name="key"))
     pandas.testing.assert_frame_equal(wq.from_arrow(frame, device).to_pandas(), frame)
 
 
+@on_both
 def test_polars(device):
     polars = pytest.importorskip("polars")
     parts = [{"s": [text * 9, None], "c": polars.Series([text, "z"], dtype=polars.Categorical)} for text in ("ab", "c")]
@@ -134,6 +140,7 @@ TENSORS = [GRID, GRID[:, 1], GRID[::-2, :, 0], GRID[:, 0].T, GRID[:0], GRID[:, :
 
 
 @pytest.mark.parametrize("tensor", [*TENSORS, np.broadcast_to(np.float16(2), (3, 2))], ids=lambda t: f"{t.strides}")
+@on_both
 def test_tensors_with_any_strides(device, tensor):
     column = wq.from_arrow({"t": tensor}, device)["t"].to_arrow()
     column.validate(full=True)
@@ -152,6 +159,7 @@ class Restrided:
         return capsule
 
 
+@on_both
 def test_tensors_that_numpy_cannot_make(device):
     def transposed(words):
         for axes in words[3:5]:
@@ -181,6 +189,7 @@ def test_a_dict_goes_to_the_gpu_that_holds_a_column():
     assert table.to_arrow().to_pylist()[1] == {"c": 2, "t": 2, "l": None, "u": "y", "r": {"x": 1}, "m": None}
 
 
+@on_both
 def test_unaligned_buffers(device):
     data = pa.py_buffer(b"\0" + np.array([7, 8]).tobytes())[1:]
     table = wq.from_arrow({"n": pa.Array.from_buffers(pa.int64(), 2, [None, data])}, device)

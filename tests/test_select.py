@@ -5,8 +5,11 @@ import pyarrow as pa
 import pytest
 import warpquet as wq
 from oracle import TILE, assert_same, mixed_table, random_array
+from simulated import counts, counts_since
 from test_nested import NESTED_TYPES
 from test_types import every_type
+
+on_both = pytest.mark.parametrize("device", ["cuda", "cpu"])
 
 MORE_TYPES = [
     pa.list_(pa.float32(), 3),
@@ -29,18 +32,15 @@ def rows_of(table, indices):
     return pa.concat_tables([table[:0], *(table.slice(index, 1) for index in indices)])
 
 
-@pytest.fixture(params=["cuda", "cpu"])
-def device(request):
-    return request.param
-
-
 @pytest.mark.parametrize(("rows", "null_share"), [(0, 0), (70, 0), (70, 0.3), (70, 1)])
+@on_both
 def test_take_of_every_type(device, rows, null_share):
     source = all_types(rows, null_share)
     indices = np.random.default_rng(1).integers(0, max(rows, 1), rows // 2)
     assert_same(wq.from_arrow(source, device).take(indices), rows_of(source, indices))
 
 
+@on_both
 def test_take_of_every_type_across_tiles(device):
     source = all_types(TILE + 40, 0.2)
     expected = pa.concat_tables([source[33:], source[5:900], source[:122]])
@@ -48,6 +48,7 @@ def test_take_of_every_type_across_tiles(device):
 
 
 @pytest.mark.parametrize("null_share", [0, 0.3])
+@on_both
 def test_slices_of_every_type(device, null_share):
     source = all_types(100, null_share)
     table = wq.from_arrow(source, device)
@@ -56,6 +57,7 @@ def test_slices_of_every_type(device, null_share):
     assert_same(table.slice(3).slice(5, 40).take([39, 0]), rows_of(source, [47, 8]))
 
 
+@on_both
 def test_a_slice_shares_values_and_has_exactly_its_own_rows(device):
     table = wq.from_arrow({"n": np.arange(4), "l": [[1], [2, 3], None, [4]], "s": ["a", "bc", "d", "e"]}, device)
     middle = table.slice(1, 2)
@@ -68,6 +70,7 @@ def test_a_slice_shares_values_and_has_exactly_its_own_rows(device):
         table.slice(-1)
 
 
+@on_both
 def test_long_and_empty_extents(device):
     sizes = [9000, 0, 65, 64, *[0] * 3000, 1, 4097, *[0] * 100, 700]
     rng = np.random.default_rng(0)
@@ -89,6 +92,7 @@ def test_many_rows_are_shared_among_threads():
     assert_same(table.take(indices), source.take(indices))
 
 
+@on_both
 def test_kinds_of_indices(device):
     source = pa.table([[10, 11, 12], [[1], [], [2]]], pa.schema([("n", pa.int8(), False), ("l", pa.list_(pa.int8()))]))
     table = wq.from_arrow(source, device)
@@ -116,8 +120,6 @@ def test_a_taken_table_lets_its_input_go():
 
 @pytest.mark.usefixtures("simulator")
 def test_launches_and_waits_do_not_grow_with_the_columns():
-    from simulated import counts, counts_since
-
     table, costs = wq.from_arrow(mixed_table(40), "cuda"), []
     for copies in (1, 20):
         wide, before = table.select(table.column_names * copies), counts("launches", "waits")
@@ -126,8 +128,9 @@ def test_launches_and_waits_do_not_grow_with_the_columns():
     assert costs[0] == costs[1]
 
 
+@on_both
 def test_offsets_widen_when_they_must(device):
-    lists = pa.ListArray.from_arrays([0, 2**30], pa.nulls(2**30).slice(0))
+    lists = pa.ListArray.from_arrays([0, 2**30], pa.nulls(2**30))
     taken = wq.from_arrow({"l": lists}, device).take([0, 0, 0])["l"]
     assert taken.type == pa.large_list(pa.null())
     assert taken.offsets.to_numpy().tolist() == [0, 2**30, 2**31, 3 * 2**30]

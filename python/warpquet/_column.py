@@ -4,19 +4,24 @@ from __future__ import annotations
 
 from warpquet._exports import ArrowExports
 from warpquet._native import Column as NativeColumn
-from warpquet._tensor import Tensor
+from warpquet._tensor import Tensor, dtype_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Literal
 
     import pyarrow
+
+    from warpquet._tensor import DType
 
 
 class Column(ArrowExports):
     """One contiguous Arrow array. Its parts share its memory.
 
     `pyarrow.chunked_array(c)` takes a column, and so does `from_dlpack` if it holds numbers without nulls.
+
+    >>> len(wq.read_parquet("sales.parquet")["year"])
+    3
     """
 
     __module__ = "warpquet"
@@ -27,19 +32,31 @@ class Column(ArrowExports):
 
     @property
     def type(self) -> pyarrow.DataType:
-        """The Arrow type."""
+        """The Arrow type.
+
+        >>> wq.read_parquet("sales.parquet")["price"].type
+        DataType(double)
+        """
         import pyarrow
 
         return pyarrow.field(self).type
 
     @property
     def null_count(self) -> int:
-        """The exact number of nulls."""
+        """The exact number of nulls.
+
+        >>> wq.read_parquet("sales.parquet")["name"].null_count
+        1
+        """
         return self._native.null_count
 
     @property
     def device(self) -> str:
-        """`"cpu"`, or a GPU such as `"cuda:0"`."""
+        """`"cpu"`, or a GPU such as `"cuda:0"`.
+
+        >>> wq.from_arrow({"n": [1]}, "cpu")["n"].device
+        'cpu'
+        """
         return self._native.table.device
 
     def __len__(self) -> int:
@@ -47,7 +64,11 @@ class Column(ArrowExports):
 
     @property
     def validity(self) -> Tensor | None:
-        """Arrow's bitmap as bytes, lowest bit first. It is None if there are no nulls, or for the null type."""
+        """Arrow's bitmap as bytes, lowest bit first. It is None if there are no nulls, or for the null type.
+
+        >>> int(wq.read_parquet("sales.parquet")["name"].validity.to_numpy()[0] & 0b111)
+        3
+        """
         bitmap = self._native.validity
         return None if bitmap is None else Tensor(bitmap)
 
@@ -57,43 +78,100 @@ class Column(ArrowExports):
 
         Strings give their bytes, booleans their bitmap, times their integers, and wide decimals rows of
         64-bit words, lowest first.
+
+        >>> wq.read_parquet("sales.parquet")["name"].values.to_numpy().tobytes()
+        b'ashelm'
         """
         values = self._native.values
         return Column(values) if isinstance(values, NativeColumn) else Tensor(values)
 
     @property
     def offsets(self) -> Tensor:
-        """Where each list or string starts in `values`, from 0, and where the last one ends."""
+        """Where each list or string starts in `values`, from 0, and where the last one ends.
+
+        >>> wq.read_parquet("sales.parquet")["name"].offsets.to_numpy().tolist()
+        [0, 3, 6, 6]
+        """
         return Tensor(self._native.offsets)
 
     @property
     def indices(self) -> Column:
-        """The codes of a dictionary column."""
+        """The codes of a dictionary column.
+
+        >>> wq.from_arrow(pa.array(["b", "a", "b"]).dictionary_encode())[0].indices.to_arrow().to_pylist()
+        [0, 1, 0]
+        """
         return Column(self._native.indices)
 
     @property
     def dictionary(self) -> Column:
-        """The values to which `indices` refer."""
+        """The values to which `indices` refer.
+
+        >>> wq.from_arrow(pa.array(["b", "a", "b"]).dictionary_encode())[0].dictionary.to_arrow().to_pylist()
+        ['b', 'a']
+        """
         return Column(self._native.dictionary)
 
     def field(self, name: str) -> Column:
-        """A field of a struct column. It is null wherever the struct is."""
+        """A field of a struct column. It is null wherever the struct is.
+
+        >>> wq.from_arrow({"point": [{"x": 1}, None]})["point"].field("x").to_arrow().to_pylist()
+        [1, None]
+        """
         return Column(self._native.field(name))
 
     def to_arrow(self) -> pyarrow.Array:
-        """The column in ordinary host memory."""
+        """The column in ordinary host memory.
+
+        >>> wq.read_parquet("sales.parquet")["name"].to_arrow().to_pylist()
+        ['ash', 'elm', None]
+        """
         import pyarrow
 
         return pyarrow.chunked_array(self).chunk(0)
 
-    def to_tensor(self, *, copy: bool | None = None) -> Tensor:
-        """Numbers as (rows,), or fixed-size lists of them as (rows, size). Nulls are a `ValueError`.
+    def to_tensor(
+        self,
+        *,
+        dtype: DType = None,
+        fill_null: float | None = None,
+        pad_to: int | Literal["longest"] | None = None,
+        pad_value: float | None = None,
+        pad_side: Literal["left", "right"] = "right",
+        truncate: bool = False,
+        copy: bool | None = None,
+    ) -> Tensor:
+        """Numbers as (rows,), and lists of them as (rows, length). A value that would change is a `ValueError`.
 
         Args:
-            copy: Whether the tensor gets its own memory. Otherwise, writing to it changes the table.
+            dtype: A name such as `"bfloat16"`, or a type of NumPy or PyTorch. A float type rounds to the nearest.
+            fill_null: What stands for a null. A null list becomes a row of it.
+            pad_to: The length of the rows, or `"longest"`. Lists of different lengths need it.
+            pad_value: What shorter lists are filled up with.
+            pad_side: Where the padding goes.
+            truncate: Whether a longer list may lose its end.
+            copy: True gives the tensor its own memory, and False refuses to. Writing to shared memory changes the table.
+
+        >>> tokens = wq.from_arrow({"tokens": [[5, 6, 7], [8]]})["tokens"]
+        >>> tokens.to_tensor(dtype="int32", pad_to="longest", pad_value=0).to_numpy().tolist()
+        [[5, 6, 7], [8, 0, 0]]
         """
-        tensor = self._native.as_tensor()
-        return Tensor(tensor.copy() if copy else tensor)
+        if pad_side not in ("left", "right"):
+            raise ValueError(f'pad_side must be "left" or "right", not {pad_side!r}')
+        if pad_to is not None and (pad_to != "longest" if isinstance(pad_to, str) else pad_to < 0):
+            raise ValueError(f'pad_to must be a length or "longest", not {pad_to!r}')
+        if isinstance(fill_null, dict):
+            fill_null = fill_null.get(self._native.table.column_names[0])
+        length = None if isinstance(pad_to, str) else pad_to
+        padding = None if pad_to is None else (length, pad_value, pad_side == "left", truncate)
+        tensor = self._native.to_tensor(dtype_name(dtype), fill_null, padding, copy)
+        if padding is None and (metadata := self._native.tensor_metadata):
+            import json
+
+            described = json.loads(metadata)
+            if (axes := described.get("permutation") or []) == sorted(axes):
+                tensor = tensor.viewed(tensor.dtype, [len(self), *described["shape"]])
+        return Tensor(tensor)
 
     def __dlpack__(
         self,
@@ -103,16 +181,22 @@ class Column(ArrowExports):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        return self._for_dlpack().__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
+        try:
+            tensor = self.to_tensor(copy=False if copy is False else None)
+        except (TypeError, ValueError) as error:
+            raise BufferError(str(error)) from None
+        return tensor.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._for_dlpack().__dlpack_device__()
+        kind, _, ordinal = self.device.partition(":")
+        return (1, 0) if kind == "cpu" else (2, int(ordinal))
 
-    def _for_dlpack(self) -> Tensor:
-        try:
-            return self.to_tensor()
-        except ValueError as error:
-            raise BufferError(str(error)) from None
+    def __reduce__(self) -> tuple[object, ...]:
+        from operator import getitem
+
+        from warpquet._table import Table
+
+        return getitem, (Table(self._native.table), 0)
 
     def __repr__(self) -> str:
         from warpquet._preview import Preview

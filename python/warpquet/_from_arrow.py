@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from warpquet import _native
 from warpquet._column import Column
+from warpquet._cudf import is_plain_frame
 from warpquet._process import device_name
 from warpquet._table import Table
 
@@ -53,7 +54,7 @@ def native_batches(data: Any) -> Iterator[_native.Table]:
         return iter([data._native.table])
     if isinstance(data, dict):
         return iter([_of_dict(data, None, stays_on_host=True)])
-    if _is_plain_cudf_frame(data):
+    if is_plain_frame(data):
         columns, metadata = data.to_pylibcudf()
         return iter([_native.Table.zip(list(map(str, metadata["columns"])), [in_place(columns)])])
     if (batches := _arrow_batches(data, is_column=False)) is None:
@@ -101,11 +102,3 @@ def _of_dict(data: Mapping[str, Any], device: str | None, stays_on_host: bool) -
     on_gpus = (column.device for column in columns if column.device != "cpu")
     device = device or next(on_gpus, "cpu" if stays_on_host else None)
     return _native.Table.zip(list(data), [column.to(device) for column in columns]).to(device)
-
-
-def _is_plain_cudf_frame(data: Any) -> bool:
-    """Only cuDF's host stream carries an index, categories, time zones and the names of nested fields."""
-    if not (hasattr(type(data), "to_pylibcudf") and hasattr(type(data), "columns")):
-        return False
-    is_plain = all(str(dtype).startswith(("int", "uint", "float", "bool", "object", "str")) for dtype in data.dtypes)
-    return is_plain and type(data.index).__name__ == "RangeIndex"

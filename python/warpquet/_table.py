@@ -5,12 +5,14 @@ from __future__ import annotations
 from warpquet._column import Column
 from warpquet._exports import ArrowExports
 from warpquet._process import device_name
+from warpquet._tensor import Tensor, dtype_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
+    import cudf
     import pandas
     import polars
     import pyarrow
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from warpquet._native import Stats
     from warpquet._native import Table as NativeTable
     from warpquet._process import Device
+    from warpquet._tensor import DType
 
 
 class Table(ArrowExports):
@@ -27,6 +30,9 @@ class Table(ArrowExports):
 
     Attributes:
         stats: What the read cost that this table comes from, or None if it comes from no read.
+
+    >>> pa.table(wq.read_parquet("sales.parquet")).shape
+    (3, 3)
     """
 
     __module__ = "warpquet"
@@ -39,29 +45,49 @@ class Table(ArrowExports):
 
     @property
     def schema(self) -> pyarrow.Schema:
-        """The names, types and metadata."""
+        """The names, types and metadata.
+
+        >>> wq.read_parquet("sales.parquet").schema.field("year").type
+        DataType(int64)
+        """
         import pyarrow
 
         return pyarrow.schema(self)
 
     @property
     def num_rows(self) -> int:
-        """The number of rows, which `len` gives too."""
+        """The number of rows, which `len` gives too.
+
+        >>> wq.read_parquet("sales.parquet").num_rows
+        3
+        """
         return self._native.num_rows
 
     @property
     def column_names(self) -> list[str]:
-        """The names, in order."""
+        """The names, in order.
+
+        >>> wq.read_parquet("sales.parquet").column_names
+        ['year', 'price', 'name']
+        """
         return self._native.column_names
 
     @property
     def nbytes(self) -> int:
-        """The size of all buffers."""
+        """The size of all buffers.
+
+        >>> wq.read_parquet("sales.parquet").select(["year"]).nbytes
+        24
+        """
         return self._native.nbytes
 
     @property
     def device(self) -> str:
-        """`"cpu"`, or a GPU such as `"cuda:0"`."""
+        """`"cpu"`, or a GPU such as `"cuda:0"`.
+
+        >>> wq.read_parquet("sales.parquet", device="cpu").device
+        'cpu'
+        """
         return self._native.device
 
     def __len__(self) -> int:
@@ -72,7 +98,11 @@ class Table(ArrowExports):
         return Column(self._native.column(self._position(column)))
 
     def select(self, columns: Iterable[str | int]) -> Table:
-        """A table of these columns, which shares their memory."""
+        """A table of these columns, which shares their memory.
+
+        >>> wq.read_parquet("sales.parquet").select(["name", 0]).column_names
+        ['name', 'year']
+        """
         positions = [self._position(column) for column in name_list(columns, "columns")]
         return Table(self._native.select(positions), self.stats)
 
@@ -101,17 +131,29 @@ class Table(ArrowExports):
         return Table(self._native.take(native_column(indices)), self.stats)
 
     def to(self, device: Device) -> Table:
-        """The table on another device. If it is there already, nothing is copied."""
+        """The table on another device. If it is there already, nothing is copied.
+
+        >>> wq.read_parquet("sales.parquet").to("cpu").device
+        'cpu'
+        """
         return Table(self._native.to(device_name(device)), self.stats)
 
     def to_arrow(self) -> pyarrow.Table:
-        """The table in ordinary host memory."""
+        """The table in ordinary host memory.
+
+        >>> wq.read_parquet("sales.parquet").to_arrow()["price"].to_pylist()
+        [1.5, 2.5, 4.0]
+        """
         import pyarrow
 
         return pyarrow.RecordBatchReader.from_stream(self).read_all()
 
     def to_pandas(self, **pyarrow_options: Any) -> pandas.DataFrame:
-        """A DataFrame with the stored index and dtypes. The options are those of `pyarrow.Table.to_pandas`."""
+        """A DataFrame with the stored index and dtypes. The options are those of `pyarrow.Table.to_pandas`.
+
+        >>> float(wq.read_parquet("sales.parquet").to_pandas()["price"].sum())
+        8.0
+        """
         missing = [name for name in index_columns(self._native.metadata("pandas")) if name not in self.column_names]
         if missing and not pyarrow_options.get("ignore_metadata"):
             import warnings
@@ -120,10 +162,55 @@ class Table(ArrowExports):
         return self.to_arrow().to_pandas(**pyarrow_options)
 
     def to_polars(self) -> polars.DataFrame:
-        """A Polars DataFrame, on the host."""
+        """A Polars DataFrame, on the host.
+
+        >>> wq.read_parquet("sales.parquet").to_polars()["price"].sum()
+        8.0
+        """
         import polars
 
         return polars.DataFrame(self.to_arrow())
+
+    def to_cudf(self) -> cudf.DataFrame:
+        """A cuDF DataFrame, with no copy on the host. Types that cuDF lacks become ones that it has, where they can.
+
+        >>> wq.read_parquet("sales.parquet").to_cudf().shape  # doctest: +SKIP
+        (3, 3)
+        """
+        from warpquet._cudf import to_frame
+
+        return to_frame(Table((self.to("cuda") if self.device == "cpu" else self)._native.for_cudf()))
+
+    def to_tensor(
+        self,
+        columns: Iterable[str | int] | None = None,
+        *,
+        dtype: DType = None,
+        fill_null: float | dict[str, float] | None = None,
+    ) -> Tensor:
+        """Numeric columns as a (rows, columns) matrix. A value that would change is a `ValueError`.
+
+        Args:
+            columns: Which, in order. By default all.
+            dtype: As for `Column.to_tensor`. By default the narrowest type that holds every column's type exactly.
+            fill_null: What stands for a null, in all columns or by name.
+
+        >>> wq.read_parquet("sales.parquet").to_tensor(["year", "price"], dtype="float32").to_numpy().tolist()
+        [[2023.0, 1.5], [2024.0, 2.5], [2025.0, 4.0]]
+        """
+        table = self if columns is None else self.select(columns)
+        if isinstance(fill_null, dict):
+            if unknown := fill_null.keys() - self.column_names:
+                raise KeyError(f"fill_null names columns that the table lacks: {sorted(unknown)}")
+            fills = [fill_null.get(name) for name in table.column_names]
+        else:
+            fills = [fill_null] * table._native.num_columns
+        return Tensor(table._native.to_tensor(dtype_name(dtype), fills))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        from warpquet._from_arrow import from_arrow
+
+        return from_arrow, (self.to_arrow(), self.device)
 
     def __repr__(self) -> str:
         from warpquet._preview import Preview

@@ -4,15 +4,22 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, TypeAlias
 
     from numpy.typing import NDArray
 
     from warpquet import _native
 
+    # A name, a type of NumPy or PyTorch, or None.
+    DType: TypeAlias = object
+
 
 class Tensor:
-    """A compact array for `torch.from_dlpack`, `cupy.from_dlpack`, `jax.dlpack.from_dlpack` and their like."""
+    """A compact array for `torch.from_dlpack`, `cupy.from_dlpack`, `jax.dlpack.from_dlpack` and their like.
+
+    >>> np.from_dlpack(wq.read_parquet("sales.parquet")["price"].to_tensor(), device="cpu").tolist()
+    [1.5, 2.5, 4.0]
+    """
 
     __module__ = "warpquet"
 
@@ -21,26 +28,46 @@ class Tensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The length of each axis."""
+        """The length of each axis.
+
+        >>> wq.read_parquet("sales.parquet")["price"].to_tensor().shape
+        (3,)
+        """
         return tuple(self._native.shape)
 
     @property
     def dtype(self) -> str:
-        """NumPy's name for the type, such as `"float32"`."""
-        return f"{self._native.kind}{8 * self._native.item_bytes}"
+        """NumPy's name for the type, such as `"float32"`.
+
+        >>> wq.read_parquet("sales.parquet")["price"].to_tensor().dtype
+        'float64'
+        """
+        return self._native.dtype
 
     @property
     def device(self) -> str:
-        """`"cpu"`, or a GPU such as `"cuda:0"`."""
+        """`"cpu"`, or a GPU such as `"cuda:0"`.
+
+        >>> wq.from_arrow({"n": [1]}, "cpu").to_tensor().device
+        'cpu'
+        """
         return self._native.device
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def to_numpy(self) -> NDArray[Any]:
-        """The values on the host, copied only if they are on a GPU."""
+        """The values on the host, copied only if they are on a GPU. bfloat16 needs the package ml_dtypes.
+
+        >>> wq.read_parquet("sales.parquet")["price"].to_tensor().to_numpy()
+        array([1.5, 2.5, 4. ])
+        """
         import numpy
 
+        if self.dtype == "bfloat16":
+            import ml_dtypes
+
+            return Tensor(self._native.viewed("uint16", self.shape)).to_numpy().view(ml_dtypes.bfloat16)
         return numpy.from_dlpack(self, device="cpu")
 
     def __dlpack__(
@@ -58,9 +85,9 @@ class Tensor:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, object]:
-        if self.device == "cpu":
-            raise AttributeError("a tensor on the host has no __cuda_array_interface__")
-        kind, size = self._native.kind[0], self._native.item_bytes
+        if self.device == "cpu" or self.dtype == "bfloat16":
+            raise AttributeError(f"a {self.dtype} tensor on {self.device} has no __cuda_array_interface__; use DLPack")
+        kind, size = self.dtype[0], self._native.item_bytes
         return {
             "shape": self.shape,
             "typestr": f"{'|' if size == 1 else '<'}{kind}{size}",
@@ -72,3 +99,13 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"warpquet.Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device})"
+
+
+def dtype_name(dtype: DType) -> str | None:
+    if dtype is None:
+        return None
+    if (name := str(dtype)).startswith("torch.") or name == "bfloat16":
+        return name.removeprefix("torch.")
+    import numpy
+
+    return str(numpy.dtype(dtype).name)  # type: ignore[call-overload]

@@ -5,8 +5,11 @@ use pyo3::exceptions::{PyKeyError, PyTypeError};
 use pyo3::prelude::*;
 
 use super::capsules::Export;
-use super::table::Table;
+use super::table::{Table, allocating};
 use super::tensor::Tensor;
+use crate::cuda::abi::select::Scalar;
+use crate::select::tensor::{self, ColumnOptions, PadTo};
+use crate::select::{self, Number};
 use crate::table::{self, Array};
 
 /// A table of one column.
@@ -29,8 +32,7 @@ impl Column {
     }
 
     fn holding(&self, array: Array) -> Self {
-        let len = array.len;
-        Self(table::Table::new(vec![array], Default::default(), len, self.0.location))
+        Self(table::Table::of_column(array, self.0.location))
     }
 
     fn lacks(&self, what: &str) -> PyErr {
@@ -71,7 +73,10 @@ impl Column {
             Decimal256(..) => Tensor::new(&buffers[0], &Int64, vec![*len, 4]),
             number if number.is_integer() || number.is_floating() => Tensor::new(&buffers[0], number, vec![*len]),
             other => {
-                let width = other.primitive_width().ok_or_else(|| self.lacks("single buffer of values"))?;
+                let width = other
+                    .primitive_width()
+                    .filter(|&width| width <= 8)
+                    .ok_or_else(|| self.lacks("single buffer of values"))?;
                 Tensor::new(&buffers[0], &signed_integer(width as u64), vec![*len])
             }
         }))
@@ -102,35 +107,36 @@ impl Column {
         Ok(self.holding(self.array().children[0].clone()))
     }
 
-    /// The field with the nulls of the struct, which the levels give to every field that may be null.
-    fn field(&self, name: &str) -> PyResult<Self> {
+    fn field(&self, py: Python, name: &str) -> PyResult<Self> {
         let array = self.array();
-        let DataType::Struct(_) = array.data_type() else { return Err(self.lacks("fields")) };
-        let Some(mut field) = array.children.iter().find(|child| child.field.name() == name).cloned() else {
+        let DataType::Struct(fields) = array.data_type() else { return Err(self.lacks("fields")) };
+        let Some((index, _)) = fields.find(name) else {
             return Err(PyKeyError::new_err(format!("column {:?} has no field {name:?}", array.field.name())));
         };
-        if field.null_count == 0 {
-            (field.null_count, field.validity) = (array.null_count, array.validity.clone());
-        }
-        Ok(self.holding(field))
+        allocating(py, self.0.location, |meter| select::field(&self.0, index, meter)).map(Self)
     }
 
-    /// Numbers without nulls, or fixed-size lists of them, in their own memory. The error says why not.
-    fn as_tensor(&self) -> PyResult<Tensor> {
-        let (mut array, mut shape) = (self.array(), vec![self.array().len]);
-        while let (DataType::FixedSizeList(_, size), 0) = (array.data_type(), array.null_count) {
-            shape.push(*size as u64);
-            array = &array.children[0];
-        }
-        let (name, data_type) = (self.array().field.name(), array.data_type());
-        let reason = match array.null_count {
-            0 if data_type.is_integer() || data_type.is_floating() => {
-                return Ok(Tensor::new(&array.buffers[0], data_type, shape));
-            }
-            0 => format!("holds {data_type} values, which a tensor cannot"),
-            count => format!("has {count} nulls, which a tensor cannot hold; see its values and validity"),
-        };
-        Err(pyo3::exceptions::PyValueError::new_err(format!("column {name:?} {reason}")))
+    /// The JSON of a fixed-shape tensor type.
+    #[getter]
+    fn tensor_metadata(&self) -> Option<&str> {
+        let field = &self.array().field;
+        field.extension_type_metadata().filter(|_| field.extension_type_name() == Some("arrow.fixed_shape_tensor"))
+    }
+
+    /// `padding` has the length, unless it is the longest.
+    fn to_tensor(
+        &self,
+        py: Python,
+        dtype: Option<&str>,
+        fill: Option<Number>,
+        padding: Option<(Option<u64>, Option<Number>, bool, bool)>,
+        copy: Option<bool>,
+    ) -> PyResult<Tensor> {
+        let (len, pad, pads_left, truncates) = padding.unwrap_or_default();
+        let pad_to = padding.map(|_| len.map_or(PadTo::Longest, PadTo::Length));
+        let scalar = dtype.map(Scalar::named).transpose()?;
+        let options = ColumnOptions { scalar, fill, pad_to, pad, pads_left, truncates, copy };
+        allocating(py, self.0.location, |meter| tensor::of_column(&self.0, &options, meter)).map(Tensor)
     }
 
     fn export(&self) -> Export {

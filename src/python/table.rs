@@ -10,9 +10,12 @@ use pyo3::prelude::*;
 use super::capsules::Export;
 use super::column::Column;
 use super::process::{destination, device_name};
+use super::tensor::Tensor;
 use crate::cuda::Meter;
+use crate::cuda::abi::select::Scalar;
 use crate::error::Result;
 use crate::scan::metadata;
+use crate::select::Number;
 use crate::table::Location;
 use crate::{select, table};
 
@@ -34,19 +37,15 @@ pub fn allocating<T: Send>(
     })?)
 }
 
-fn moved(tables: &[Bound<Table>], location: Location) -> impl FnOnce(&Arc<Meter>) -> Result<Vec<table::Table>> + use<> {
-    let tables: Vec<_> = tables.iter().map(|table| table.get().0.clone()).collect();
-    move |meter| tables.iter().map(|table| table.to(location, meter)).collect()
-}
-
 #[pymethods]
 impl Table {
     /// One after the other, where the first is.
     #[staticmethod]
     fn concat(py: Python, tables: Vec<Bound<Table>>) -> PyResult<Self> {
-        let location = tables[0].get().0.location;
-        let moved = moved(&tables, location);
-        allocating(py, location, |meter| select::concat(&moved(meter)?, meter)).map(Self)
+        let tables: Vec<_> = tables.iter().map(|table| &table.get().0).collect();
+        let [first, _, ..] = tables[..] else { return Ok(Self(tables[0].clone())) };
+        let moved = |meter: &_| tables.iter().map(|table| table.to(first.location, meter)).collect::<Result<Vec<_>>>();
+        allocating(py, first.location, |meter| select::concat(&moved(meter)?, meter)).map(Self)
     }
 
     /// The tables' columns side by side, under new names. They must be in one place.
@@ -122,7 +121,16 @@ impl Table {
     }
 
     fn head_on_host(&self, py: Python, num_rows: u64) -> PyResult<Self> {
-        Ok(Self(py.detach(|| self.0.head_on_host(num_rows))?))
+        allocating(py, self.0.location, |meter| select::head_on_host(&self.0, num_rows, meter)).map(Self)
+    }
+
+    fn for_cudf(&self, py: Python) -> PyResult<Self> {
+        allocating(py, self.0.location, |meter| select::for_cudf(&self.0, meter)).map(Self)
+    }
+
+    fn to_tensor(&self, py: Python, dtype: Option<&str>, fills: Vec<Option<Number>>) -> PyResult<Tensor> {
+        let scalar = dtype.map(Scalar::named).transpose()?;
+        allocating(py, self.0.location, |meter| select::tensor::matrix(&self.0, scalar, &fills, meter)).map(Tensor)
     }
 
     fn export(&self) -> Export {
@@ -136,6 +144,6 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<import::Import>()?;
     module.add_function(wrap_pyfunction!(import::import_tensor, module)?)?;
     module.add_class::<Table>()?;
-    module.add_class::<super::tensor::Tensor>()?;
+    module.add_class::<Tensor>()?;
     Ok(())
 }

@@ -7,23 +7,26 @@ use dlpark::metadata::Dynamic;
 use dlpark::python::{ExportAbi, ExportRequest};
 use dlpark::{DlpackFlags, Managed, ManagedTensorBase};
 use pyo3::IntoPyObjectExt;
-use pyo3::exceptions::PyBufferError;
+use pyo3::exceptions::{PyBufferError, PyValueError};
 use pyo3::prelude::*;
 
 use super::process::device_name;
+use crate::cuda::abi::select::{Repr, Scalar};
+use crate::select::{Number, tensor};
 use crate::table::{Buffer, Location};
 
-/// Compact, and in row-major order.
+/// XLA refuses inputs that are aligned to less.
+const JAX_ALIGNMENT: u64 = 16;
+
 #[pyclass(frozen, module = "warpquet._native")]
-pub struct Tensor {
-    buffer: Buffer,
-    /// As NumPy spells it: "int", "uint" or "float".
-    #[pyo3(get)]
-    kind: &'static str,
-    #[pyo3(get)]
-    item_bytes: u8,
-    #[pyo3(get)]
-    shape: Vec<u64>,
+pub struct Tensor(pub tensor::Tensor);
+
+impl<'py> FromPyObject<'_, 'py> for Number {
+    type Error = PyErr;
+
+    fn extract(number: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        number.extract().map(Self::Integer).or_else(|_| number.extract().map(Self::Float))
+    }
 }
 
 fn dlpack_device(location: Location) -> DLDevice {
@@ -34,12 +37,7 @@ fn dlpack_device(location: Location) -> DLDevice {
 
 impl Tensor {
     pub fn new(buffer: &Buffer, number: &DataType, shape: Vec<u64>) -> Self {
-        let kind = match number {
-            _ if number.is_floating() => "float",
-            _ if number.is_signed_integer() => "int",
-            _ => "uint",
-        };
-        Self { buffer: buffer.clone(), kind, item_bytes: number.primitive_width().unwrap() as u8, shape }
+        Self(tensor::Tensor { buffer: buffer.clone(), scalar: Scalar::of(number), shape })
     }
 
     pub fn of_bytes(buffer: &Buffer) -> Self {
@@ -47,19 +45,21 @@ impl Tensor {
     }
 
     fn copied_to(&self, py: Python, location: Location) -> PyResult<Self> {
-        Ok(Self { buffer: py.detach(|| self.buffer.copy_to(location))?, shape: self.shape.clone(), ..*self })
+        Ok(Self(tensor::Tensor { buffer: py.detach(|| self.0.buffer.copy_to(location))?, ..self.0.clone() }))
     }
 
     fn managed<M: ManagedTensorBase>(&self, flags: DlpackFlags) -> PyResult<Managed<M>> {
-        let code = match self.kind {
-            "float" => DLDataTypeCode::FLOAT,
-            "int" => DLDataTypeCode::INT,
+        let code = match self.0.scalar.repr {
+            Repr::Bit => DLDataTypeCode::BOOL,
+            Repr::Signed => DLDataTypeCode::INT,
+            Repr::Float => DLDataTypeCode::FLOAT,
+            Repr::BrainFloat => DLDataTypeCode::BFLOAT,
             _ => DLDataTypeCode::UINT,
         };
-        let described = Dynamic::compact(self.shape.clone()).initialize_as::<M>(Box::new(self.buffer.clone()));
+        let described = Dynamic::compact(self.0.shape.clone()).initialize_as::<M>(Box::new(self.0.buffer.clone()));
         let mut tensor = described.map_err(|error| PyBufferError::new_err(error.to_string()))?;
-        tensor.set_data(self.export_address() as *mut _).set_device(dlpack_device(self.buffer.location()));
-        tensor.set_dtype(DLDataType { code, bits: self.item_bytes * 8, lanes: 1 });
+        tensor.set_data(self.export_address() as *mut _).set_device(dlpack_device(self.0.buffer.location()));
+        tensor.set_dtype(DLDataType { code, bits: self.0.scalar.width as u8 * 8, lanes: 1 });
         // SAFETY: the tensor owns the buffer, which holds its shape, and is flagged as copied only if it is a copy.
         unsafe {
             tensor.set_flags_unchecked(flags);
@@ -71,22 +71,47 @@ impl Tensor {
 #[pymethods]
 impl Tensor {
     #[getter]
+    fn dtype(&self) -> String {
+        self.0.scalar.name()
+    }
+
+    #[getter]
+    fn item_bytes(&self) -> u32 {
+        self.0.scalar.width
+    }
+
+    #[getter]
+    fn shape(&self) -> Vec<u64> {
+        self.0.shape.clone()
+    }
+
+    #[getter]
     fn device(&self) -> String {
-        device_name(self.buffer.location())
+        device_name(self.0.buffer.location())
     }
 
     /// The address, or 0 if it is empty. From now on, other libraries' streams may use the memory.
     fn export_address(&self) -> u64 {
-        self.buffer.mark_exported();
-        if self.shape.contains(&0) { 0 } else { self.buffer.address() }
+        self.0.buffer.mark_exported();
+        if self.0.shape.contains(&0) { 0 } else { self.0.buffer.address() }
     }
 
-    fn copy(&self, py: Python) -> PyResult<Self> {
-        self.copied_to(py, self.buffer.location())
+    /// The same bytes, of which there must be as many.
+    fn viewed(&self, dtype: &str, shape: Vec<u64>) -> PyResult<Self> {
+        let scalar = Scalar::named(dtype)?;
+        if shape.iter().try_fold(scalar.width.into(), |product: u64, &len| product.checked_mul(len))
+            != Some(self.0.buffer.len())
+        {
+            return Err(PyValueError::new_err(format!(
+                "a tensor of shape {:?} cannot take shape {shape:?}",
+                self.0.shape
+            )));
+        }
+        Ok(Self(tensor::Tensor { buffer: self.0.buffer.clone(), scalar, shape }))
     }
 
     fn dlpack_device(&self) -> (u32, i32) {
-        let device = dlpack_device(self.buffer.location());
+        let device = dlpack_device(self.0.buffer.location());
         (device.device_type.0, device.device_id)
     }
 
@@ -100,9 +125,12 @@ impl Tensor {
         copy: Option<bool>,
     ) -> PyResult<Py<PyAny>> {
         let request = ExportRequest::parse(stream, max_version, device, copy)?;
-        let own = self.buffer.location();
+        let own = self.0.buffer.location();
+        // JAX is the one that still asks for the old capsule.
+        let is_too_skewed =
+            matches!(request.abi(), ExportAbi::Legacy) && !self.0.buffer.address().is_multiple_of(JAX_ALIGNMENT);
         let copied = match request.device().filter(|wanted| *wanted != dlpack_device(own)) {
-            None => (copy == Some(true)).then(|| self.copied_to(py, own)),
+            None => copy.unwrap_or(is_too_skewed).then(|| self.copied_to(py, own)),
             Some(wanted) if wanted == dlpack_device(None) && copy != Some(false) => Some(self.copied_to(py, None)),
             Some(_) => {
                 let message = format!("the tensor is on {}, and only the host can be given a copy", self.device());

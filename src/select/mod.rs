@@ -5,6 +5,7 @@
 mod concat;
 mod filter;
 mod gather;
+mod handover;
 mod host;
 mod import;
 mod make;
@@ -13,6 +14,7 @@ mod pass;
 mod predicate;
 mod slice;
 mod strided;
+pub mod tensor;
 mod types;
 mod unify;
 
@@ -21,6 +23,8 @@ use std::sync::Arc;
 
 use arrow_schema::{FieldRef, Fields};
 use gather::{Mode, Selection, gather};
+pub use handover::{field, for_cudf, head_on_host};
+pub use host::Number;
 pub use import::{Foreign, import};
 pub use make::{Made, make};
 use pass::Pass;

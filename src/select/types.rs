@@ -41,7 +41,7 @@ fn change_of_numbers(from: &DataType, to: &DataType) -> Option<Change> {
         | (.., Timestamp(own, None), Timestamp(unit, None))
         | (.., Duration(own), Duration(unit))
         | (.., Time32(own) | Time64(own), Time32(unit) | Time64(unit)) => unit_digits(unit) - unit_digits(own),
-        _ => return (to.is_floating() && common_number(from, to)? == *to).then_some(Change::Convert),
+        _ => return (to.is_floating() && common_number(&[from, to])? == *to).then_some(Change::Convert),
     };
     match u32::try_from(exponent).ok()? {
         0 if Layout::of(from) == Layout::of(to) => Some(Change::Same),
@@ -64,8 +64,8 @@ fn digits(data_type: &DataType) -> Option<(i32, i32)> {
     decimal_digits(data_type).or_else(|| data_type.is_integer().then(|| (of_integer(), 0)))
 }
 
-/// Of integers and floats.
-pub fn common_number(a: &DataType, b: &DataType) -> Option<DataType> {
+/// The narrowest integer or float that holds every value of all these.
+pub fn common_number(types: &[&DataType]) -> Option<DataType> {
     let holds = |wide: &DataType, own: &DataType| {
         let (wide_bytes, own_bytes) = (wide.primitive_width(), own.primitive_width());
         match own {
@@ -75,7 +75,7 @@ pub fn common_number(a: &DataType, b: &DataType) -> Option<DataType> {
         }
     };
     let numbers = [Int8, UInt8, Int16, UInt16, Int32, UInt32, Int64, UInt64, Float16, Float32, Float64];
-    numbers.into_iter().find(|wide| holds(wide, a) && holds(wide, b))
+    numbers.into_iter().find(|wide| types.iter().all(|own| holds(wide, own)))
 }
 
 /// The narrowest type that holds all values of both. Struct fields match by name, and the result has them all.
@@ -84,9 +84,10 @@ pub fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
     Some(match (a, b) {
         _ if a == b => a.clone(),
         (Null, other) | (other, Null) => other.clone(),
-        (Dictionary(index, values), Dictionary(other_index, others)) => {
-            Dictionary(common_number(index, other_index).unwrap_or(Int64).into(), common_type(values, others)?.into())
-        }
+        (Dictionary(index, values), Dictionary(other_index, others)) => Dictionary(
+            common_number(&[index, other_index]).unwrap_or(Int64).into(),
+            common_type(values, others)?.into(),
+        ),
         (Dictionary(_, values), other) | (other, Dictionary(_, values)) => common_type(values, other)?,
         (Struct(fields), Struct(others)) => Struct(common_fields(fields, others)?),
         (Map(entries, is_sorted), Map(others, also_sorted)) => {
@@ -126,7 +127,7 @@ pub fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
         }
         (Timestamp(_, zone), Timestamp(_, other)) if zone != other => return None,
         _ if a.is_temporal() => [(b, a), (a, b)].into_iter().find(|(from, to)| change(from, to).is_some())?.1.clone(),
-        _ => common_number(a, b)?,
+        _ => common_number(&[a, b])?,
     })
 }
 

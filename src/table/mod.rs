@@ -5,7 +5,6 @@ mod buffer;
 pub mod ffi;
 mod ffi_import;
 mod ffi_schema;
-mod head;
 mod layout;
 mod transfer;
 

@@ -37,8 +37,19 @@ fn copy(buffers: &[&Buffer], from: Location, to: Location, meter: &Arc<Meter>) -
         (None, None) => Ok(buffers.iter().map(|buffer| Buffer::Host(buffer.host().as_slice().into())).collect()),
         (None, Some(device)) => upload(buffers, device, meter),
         (Some(device), None) => download(buffers, device),
+        (Some(from), Some(to)) if from.ordinal == to.ordinal => duplicate(buffers, to, meter),
         (Some(from), Some(to)) => upload(&download(buffers, from)?.iter().collect::<Vec<_>>(), to, meter),
     }
+}
+
+fn duplicate(buffers: &[&Buffer], device: &'static Device, meter: &Arc<Meter>) -> Result<Vec<Buffer>> {
+    let _entered = device.enter()?;
+    device.reclaim_exports()?;
+    let stream = Stream::lease(device, meter.clone())?;
+    let copies: Vec<_> = buffers.iter().map(|buffer| stream.allocate(buffer.len())).collect::<Result<_>>()?;
+    let mut pairs = buffers.iter().zip(&copies).filter(|(from, _)| from.len() > 0);
+    let queued = pairs.try_for_each(|(from, to)| stream.copy(from.span(), to.span));
+    stream.wait(Wait::Spin).and(queued).map(|()| copies.into_iter().map(Buffer::Device).collect())
 }
 
 /// Small buffers share an allocation and a copy.
