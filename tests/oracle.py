@@ -1,14 +1,18 @@
 """pyarrow writes the files, and says what is in them."""
 
 import io
+from functools import reduce
+from operator import and_, eq, ge, gt, le, lt, ne, or_
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import warpquet as wq
 from warpquet._compare import difference
 
 TILE = 1024
+COMPARISONS = {"==": eq, "=": eq, "!=": ne, "<": lt, "<=": le, ">": gt, ">=": ge}
 
 
 def written(table, **options):
@@ -38,6 +42,33 @@ def assert_reads_like_pyarrow(source, engine, may_widen=False, **options):
     table = wq.read_parquet(source, engine=engine, **options)
     assert table.stats.engine == engine
     return assert_same(table, expected, may_widen)
+
+
+def filtered(table, filters):
+    """Filters in memory, since pyarrow's own pruning loses rows with NaN."""
+
+    def passes(name, operator, value):
+        field = pc.field(name) if name in table.column_names else pc.field(*name.split("."))
+        if operator.startswith("is"):
+            return field.is_null() if operator == "is null" else field.is_valid()
+        if operator.endswith("in"):
+            return field.isin(value) if operator == "in" else ~field.isin(value)
+        return COMPARISONS[operator](field, value)
+
+    clauses = [filters] if isinstance(filters[0][0], str) else filters
+    return table.filter(reduce(or_, (reduce(and_, (passes(*one) for one in clause)) for clause in clauses)))
+
+
+def assert_batches(batches, expected, lengths=None):
+    """Returns the batches."""
+    batches, start = list(batches), 0
+    for batch in batches:
+        assert_same(batch, expected.slice(start, batch.num_rows))
+        start += batch.num_rows
+    assert start == expected.num_rows
+    if lengths is not None:
+        assert [batch.num_rows for batch in batches] == [min(lengths, start - at) for at in range(0, start, lengths)]
+    return batches
 
 
 def words(rng, count, longest=20):

@@ -1,23 +1,26 @@
-"""`read_parquet`: turns its arguments into what the extension takes."""
+"""`read_parquet` and `scan_parquet`. A read of nothing but stored columns goes straight to the extension."""
 
 from __future__ import annotations
 
-import io
-import os
-
 from warpquet import _native
-from warpquet._errors import UnsupportedError
 from warpquet._process import device_name
-from warpquet._table import Table, index_columns, name_list
+from warpquet._sources import list_files
+from warpquet._table import Table, name_list
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
-    from typing import Any, BinaryIO, Literal, TypeAlias
+    from typing import Any, Literal, TypeAlias
 
+    import pyarrow
+
+    from warpquet._filters import Filters
     from warpquet._process import Device
+    from warpquet._scan import Scan
+    from warpquet._sources import Source
 
-    Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
+    # Columns read as dictionaries, the unit of INT96, whether checksums are verified, and the two sizes below.
+    Decoding: TypeAlias = tuple[list[str], str | None, bool, int, int | None]
 
 # Above this many bytes or elements, a column takes the large_ type.
 NARROW_LIMIT = 2**31 - 1
@@ -29,71 +32,142 @@ def read_parquet(
     source: Source | Sequence[Source],
     *,
     columns: Iterable[str] | None = None,
-    filters: None = None,
+    filters: Filters | None = None,
     row_groups: Sequence[int] | Sequence[Sequence[int]] | None = None,
+    skip_rows: int | None = None,
+    nrows: int | None = None,
     device: Device = None,
     engine: Literal["auto", "gpu", "cpu"] = "auto",
+    schema: pyarrow.Schema | None = None,
+    partitioning: Any = "hive",
+    missing_columns: Literal["raise", "insert"] = "raise",
+    row_index_name: str | None = None,
+    include_file_paths: str | None = None,
     read_dictionary: Iterable[str] | None = None,
     use_pandas_metadata: bool = False,
     coerce_int96_timestamp_unit: Literal["s", "ms", "us", "ns"] | None = None,
     page_checksum_verification: bool = False,
+    filesystem: Any = None,
+    storage_options: dict[str, Any] | None = None,
+    progress: bool | None = None,
 ) -> Table:
     """Read Parquet into a `Table`, with the values and types that pyarrow gives.
 
     Args:
-        source: A path, a folder, bytes, a binary file object, or a list of those with one schema.
+        source: A path, a folder, a glob, a URL, bytes, a binary file object, or a list of those.
         columns: Names, in the order wanted. `"a.b"` selects inside a struct.
-        filters: Not supported yet.
+        filters: A list of `(column, operator, value)` that a row must all pass, or a list of such lists, of which it
+            must pass one. The operators are `==`, `!=`, `<`, `<=`, `>`, `>=`, `in`, `not in`, `is null` and
+            `is not null`.
         row_groups: Indices for one file, or a list of them for each file.
+        skip_rows: How many rows to pass over, before any filter.
+        nrows: How many rows to read at most, before any filter.
         device: Where the result lives: `"cuda"`, `"cuda:1"`, `1`, a `torch.device` or `"cpu"`.
             None is the current GPU, or the CPU on a machine without one.
         engine: Who decodes. `"auto"` is the fastest mix that ends on `device`.
             `"gpu"` and `"cpu"` never fall back to each other.
+        schema: The columns and types of the result. A column that a file lacks is null there.
+        partitioning: How folders' names give columns: `"hive"` for `key=value`, a list of names for bare values,
+            a `pyarrow.dataset.Partitioning`, or None.
+        missing_columns: Whether a column that only some files have is an error, or is null in the others.
+        row_index_name: Adds a first column with each row's position in the files.
+        include_file_paths: Adds a last column of this name with each row's file.
         read_dictionary: Paths of string or binary columns to read as dictionary codes.
         use_pandas_metadata: Whether a stored pandas index is read along with `columns`.
         coerce_int96_timestamp_unit: The unit of INT96 timestamps. The default is nanoseconds.
         page_checksum_verification: Whether to check the CRC of each page that has one.
+        filesystem: An fsspec or pyarrow filesystem that holds the paths.
+        storage_options: Arguments for the fsspec filesystem of a URL.
+        progress: Whether a long read shows a bar. None shows it in a terminal or a notebook.
 
     Raises:
         CorruptFileError: The input is damaged, or is not Parquet.
+        SchemaError: The files' columns cannot be merged.
         UnsupportedError: It is encrypted, or is compressed with LZO.
         OutOfMemoryError: The result does not fit.
         DeviceError: A GPU was asked for, and there is none that works.
+
+    Example:
+        >>> wq.read_parquet("sales.parquet", columns=["price"], filters=[("year", ">=", 2024)]).to_arrow().to_pydict()
+        {'price': [2.5, 4.0]}
     """
-    if filters is not None:
-        raise UnsupportedError("filters are not supported yet; read the table and filter it afterwards")
-    sources = [_resolve(one) for one in (source if isinstance(source, list | tuple) else [source])]
+    files = list_files(source, filesystem, storage_options)
     names = None if columns is None else name_list(columns, "columns")
-    if names is not None and use_pandas_metadata:
-        names += [name for name in index_columns(_native.read_metadata(sources, "pandas")) if name not in names]
-    table, stats = _native.read(
-        sources,
-        names,
+    groups = None if row_groups is None else _per_file(row_groups)
+    decoding = _decoding(read_dictionary, coerce_int96_timestamp_unit, page_checksum_verification)
+    if (
+        filters is skip_rows is nrows is schema is row_index_name is include_file_paths is None
+        and missing_columns == "raise"
+        and (names is None or not use_pandas_metadata)
+        and (partitioning is None or (type(partitioning) is str and partitioning == "hive" and not _has_keys(files)))
+    ):
+        return Table(*_native.read(files, decoding, names, groups, device_name(device), engine, progress))
+
+    from warpquet._dataset import open_dataset
+    from warpquet._scan import Scan
+
+    view = open_dataset(
+        files, decoding, names, filters, groups, skip_rows, nrows, schema, partitioning, missing_columns,
+        row_index_name, include_file_paths, use_pandas_metadata,
+    )  # fmt: skip
+    return Scan(view, device_name(device), engine, progress).read()
+
+
+def scan_parquet(
+    source: Source | Sequence[Source],
+    *,
+    columns: Iterable[str] | None = None,
+    filters: Filters | None = None,
+    row_groups: Sequence[int] | Sequence[Sequence[int]] | None = None,
+    skip_rows: int | None = None,
+    nrows: int | None = None,
+    device: Device = None,
+    engine: Literal["auto", "gpu", "cpu"] = "auto",
+    schema: pyarrow.Schema | None = None,
+    partitioning: Any = "hive",
+    missing_columns: Literal["raise", "insert"] = "raise",
+    row_index_name: str | None = None,
+    include_file_paths: str | None = None,
+    read_dictionary: Iterable[str] | None = None,
+    use_pandas_metadata: bool = False,
+    coerce_int96_timestamp_unit: Literal["s", "ms", "us", "ns"] | None = None,
+    page_checksum_verification: bool = False,
+    filesystem: Any = None,
+    storage_options: dict[str, Any] | None = None,
+    progress: bool | None = None,
+) -> Scan:
+    """Read the footers, and give a `Scan` that reads the rest later. The arguments are those of `read_parquet`.
+
+    It touches no GPU, so the process may still fork.
+
+    Example:
+        >>> scan = wq.scan_parquet("sales.parquet")
+        >>> [batch.num_rows for batch in scan.batches(2)]
+        [2, 1]
+    """
+    from warpquet._dataset import open_dataset
+    from warpquet._scan import Scan
+
+    _native.check_target(device_name(device), engine)
+    view = open_dataset(
+        list_files(source, filesystem, storage_options, lasting=True),
+        _decoding(read_dictionary, coerce_int96_timestamp_unit, page_checksum_verification),
+        None if columns is None else name_list(columns, "columns"),
+        filters,
         None if row_groups is None else _per_file(row_groups),
-        device_name(device),
-        engine,
-        [] if read_dictionary is None else name_list(read_dictionary, "read_dictionary"),
-        coerce_int96_timestamp_unit,
-        page_checksum_verification,
-        NARROW_LIMIT,
-        WAVE_BYTES,
-    )
-    return Table(table, stats)
+        skip_rows, nrows, schema, partitioning, missing_columns, row_index_name, include_file_paths,
+        use_pandas_metadata,
+    )  # fmt: skip
+    return Scan(view, device_name(device), engine, progress)
 
 
-def _resolve(source: Any) -> str | memoryview:
-    if isinstance(source, str | os.PathLike):
-        path = os.fsdecode(source)
-        if "://" in path:
-            raise UnsupportedError("URLs are not supported yet; download the file, or pass it as a file object")
-        return os.path.expanduser(path)
-    if hasattr(source, "read") and not isinstance(source, io.TextIOBase):
-        source.seek(0)
-        source = source.read()
-    try:
-        return memoryview(source).cast("B")
-    except TypeError:
-        raise TypeError(f"source must be a path, bytes or a binary file, not {type(source).__name__}") from None
+def _decoding(read_dictionary: Iterable[str] | None, int96_unit: str | None, verifies_checksums: bool) -> Decoding:
+    paths = [] if read_dictionary is None else name_list(read_dictionary, "read_dictionary")
+    return paths, int96_unit, verifies_checksums, NARROW_LIMIT, WAVE_BYTES
+
+
+def _has_keys(files: list[_native.File]) -> bool:
+    return "=" in "".join([file.partition_path for file in files])
 
 
 def _per_file(row_groups: Any) -> list[list[int]]:

@@ -25,6 +25,7 @@ use parquet::schema::types::{SchemaDescriptor, Type};
 
 use super::pages::{self, OneChunk, Pages, StoredPage, Trail};
 use crate::error::{Error, Result};
+use crate::progress::Progress;
 use crate::scan::{Chunk, Counts, Encoding, Leaf, Output, PageHeader, PageKind, Scan};
 use crate::validate::PageGuard;
 
@@ -52,7 +53,8 @@ pub struct DecodedChunk<'a> {
     pub entries: Vec<Bytes>,
 }
 
-pub fn decode<'a>(chunk: &'a Chunk<'a>, scan: &Scan, counts: &Counts) -> Result<DecodedChunk<'a>> {
+pub fn decode<'a>(chunk: &'a Chunk<'a>, scan: &Scan, counts: &Counts, progress: &Progress) -> Result<DecodedChunk<'a>> {
+    progress.advance(0)?;
     let (leaf, mut pages) = (chunk.leaf, pages::read_pages(chunk, scan.verify_checksums)?);
     counts.pages.fetch_add(pages.len() as u64, Relaxed);
     counts.host_decompressed_pages.fetch_add(pages.iter().filter(|page| page.0.is_compressed).count() as u64, Relaxed);
@@ -81,7 +83,8 @@ pub fn decode<'a>(chunk: &'a Chunk<'a>, scan: &Scan, counts: &Counts) -> Result<
     }
 
     let trail = Arc::new(Mutex::new(Trail::default()));
-    let outcome = catch_quietly(|| read_pieces(chunk, physical, pages, trail.clone()));
+    let outcome = catch_quietly(|| read_pieces(chunk, physical, pages, trail.clone(), progress));
+    progress.advance(chunk.num_bytes())?;
     let Trail { page, error } = std::mem::take(&mut *trail.lock());
     let cause = match outcome {
         Ok(Ok(pieces)) => return Ok(DecodedChunk { chunk, pieces, entries }),
@@ -138,6 +141,7 @@ fn read_pieces(
     physical: Physical,
     pages: Vec<StoredPage>,
     trail: Arc<Mutex<Trail>>,
+    progress: &Progress,
 ) -> Result<Vec<Piece>, ParquetError> {
     const LEVELS_IN_PIECE: u64 = 1 << 16;
     let leaf = chunk.leaf;
@@ -159,7 +163,11 @@ fn read_pieces(
     };
     let rows_in_piece = (LEVELS_IN_PIECE / chunk.num_levels.div_ceil(chunk.num_rows)).clamp(1, chunk.num_rows);
     let batches = ParquetRecordBatchReader::try_new_with_row_groups(&levels, &group, rows_in_piece as usize, None)?;
-    batches.map(|batch| Ok(take_apart(batch?.column(0).clone(), leaf))).collect()
+    // The caller reports that the read was cancelled.
+    batches
+        .take_while(|_| progress.advance(0).is_ok())
+        .map(|batch| Ok(take_apart(batch?.column(0).clone(), leaf)))
+        .collect()
 }
 
 fn group(

@@ -9,7 +9,7 @@ use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
 use parquet::errors::ParquetError;
 
 use crate::error::{Error, Result, bail};
-use crate::scan::{Chunk, Encoding, PageHeader, PageKind, Walker, decompress_page};
+use crate::scan::{Chunk, Encoding, PageHeader, PageKind, decompress_page};
 use crate::source::Window;
 use crate::table::HostMemory;
 use crate::validate::PageGuard;
@@ -17,15 +17,22 @@ use crate::validate::PageGuard;
 pub type StoredPage = (PageHeader, Bytes);
 
 pub fn read_pages(chunk: &Chunk, verifies_checksums: bool) -> Result<Vec<StoredPage>> {
-    let bytes = Bytes::from(chunk.source.reader()?.bytes(chunk.start, chunk.num_bytes() as usize)?.into_owned());
-    let (mut walker, mut window, mut pages) =
-        (Walker::new(chunk), Window::over(chunk.source, chunk.start, &bytes), Vec::new());
+    let read = |position, num_bytes| {
+        chunk.source.reader()?.bytes(position, num_bytes).map(|bytes| Bytes::from(bytes.into_owned()))
+    };
+    let (bytes, mut pages) = (read(chunk.start, chunk.num_bytes() as usize)?, Vec::new());
+    if let Some(header) = chunk.earlier_dictionary() {
+        pages.push((header, read(header.position, header.stored_bytes as usize)?));
+    }
+    let (mut walker, mut window) = (chunk.walker(), Window::over(chunk.source, chunk.start, &bytes));
     while let Some(header) = walker.next(chunk, &mut window)? {
-        let body = bytes.slice((header.position - chunk.start) as usize..(header.end() - chunk.start) as usize);
-        if verifies_checksums {
-            header.check_sum(crc32fast::hash(&body)).map_err(|error| chunk.locate(Some(header.number), error))?;
-        }
-        pages.push((header, body));
+        pages.push((
+            header,
+            bytes.slice((header.position - chunk.start) as usize..(header.end() - chunk.start) as usize),
+        ));
+    }
+    for (header, body) in pages.iter().filter(|_| verifies_checksums) {
+        header.check_sum(crc32fast::hash(body)).map_err(|error| chunk.locate(Some(header.number), error))?;
     }
     Ok(pages)
 }

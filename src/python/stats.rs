@@ -1,7 +1,5 @@
 //! `warpquet.Stats`.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 
@@ -16,7 +14,7 @@ impl Stats {
     /// Who decoded: "gpu" or "cpu".
     #[getter]
     fn engine(&self) -> &str {
-        self.0.engine
+        if self.0.used_gpu { "gpu" } else { "cpu" }
     }
 
     /// Of the footers and the selected column chunks.
@@ -34,7 +32,7 @@ impl Stats {
     /// The most device memory that the read held at once, its result included.
     #[getter]
     fn peak_device_bytes(&self) -> u64 {
-        self.0.meter.peak_device_bytes.load(Relaxed)
+        self.0.peak_device_bytes
     }
 
     /// The wall time.
@@ -46,31 +44,31 @@ impl Stats {
     /// A diagnostic: pages decoded.
     #[getter]
     fn pages(&self) -> u64 {
-        self.0.counts.pages.load(Relaxed)
+        self.0.pages
     }
 
     /// A diagnostic: batches of pages on the GPU.
     #[getter]
     fn waves(&self) -> u64 {
-        self.0.counts.waves.load(Relaxed)
+        self.0.waves
     }
 
     /// A diagnostic: compressed pages that no kernel decompressed.
     #[getter]
     fn host_decompressed_pages(&self) -> u64 {
-        self.0.counts.host_decompressed_pages.load(Relaxed)
+        self.0.host_decompressed_pages
     }
 
     /// A diagnostic.
     #[getter]
     fn kernel_launches(&self) -> u64 {
-        self.0.meter.kernel_launches.load(Relaxed)
+        self.0.kernel_launches
     }
 
     /// A diagnostic: times that the host blocked on kernels' results.
     #[getter]
     fn host_waits(&self) -> u64 {
-        self.0.meter.host_waits.load(Relaxed)
+        self.0.host_waits
     }
 
     /// A diagnostic: the milliseconds of each phase, in order.

@@ -2,13 +2,12 @@
 
 use crate::cuda::{Device, SLOT_BYTES, Stream, Wait};
 use crate::error::Result;
-use crate::source::{self, Input, Source};
+use crate::source::{Input, Source};
 use crate::threads;
 
 pub fn upload_only(inputs: Vec<Input>, device: &'static Device) -> Result<()> {
     let _entered = device.enter()?;
     let stream = Stream::lease(device, Default::default())?;
-    let inputs = source::expand(inputs)?;
     let is_one_file = inputs.len() == 1;
     let sources = threads::map(inputs, true, |input| {
         let mut source = Source::open(input)?;

@@ -7,7 +7,7 @@ use super::{Read, host_decompress, zstd};
 use crate::cuda::abi::ZstdHeader;
 use crate::cuda::{Span, Stream, Work};
 use crate::error::Result;
-use crate::scan::{Chunk, PageHeader, Walker};
+use crate::scan::{Chunk, PageHeader};
 use crate::source::Window;
 use crate::threads;
 
@@ -39,7 +39,7 @@ pub fn load(read: &Read, wave: &Wave, turn: impl Sized, work: &mut Work) -> Resu
         codec => codec == CompressionCodec::BROTLI || read.decompresses_on_host,
     };
     let num_bytes = wave.parts.iter().filter(|part| !on_host(part)).map(Part::num_bytes).sum();
-    let stream = work.stream;
+    let (stream, is_alone) = (work.stream, wave.index == 0 && wave.is_last && !read.pace.has_company);
     let loaded = if num_bytes <= SMALL_WAVE_BYTES {
         drop(turn);
         let (to, staged) = work.put_later(num_bytes)?;
@@ -51,13 +51,13 @@ pub fn load(read: &Read, wave: &Wave, turn: impl Sized, work: &mut Work) -> Resu
         tasks.into_iter().map(run).collect::<Result<Vec<_>>>()?
     } else {
         let tasks = plan(&wave.parts, on_host, work.scratch(num_bytes)?, wave.piece_bytes);
-        threads::map_in_turn(tasks, turn, wave.is_alone(), |task| task.run_in_slot(stream))?
+        threads::map_in_turn(tasks, turn, is_alone, |task| task.run_in_slot(stream))?
     };
     let mut loaded: Vec<Pages> = loaded.into_iter().flatten().collect();
 
     let of_parts = wave.parts.iter().zip(&mut loaded).filter(|(part, _)| on_host(part));
     let pages = of_parts.flat_map(|(part, pages)| pages.iter_mut().map(|page| (part.chunk, page)));
-    host_decompress::decompress(read, pages.collect(), wave.is_alone(), work)?;
+    host_decompress::decompress(read, pages.collect(), is_alone, work)?;
     Ok(loaded)
 }
 
@@ -140,7 +140,7 @@ fn pack(parts: &[Part], mut to: Span<u8>, mut staged: &mut [u8]) -> Result<Vec<P
 /// `at` is where the part's bytes are on the device, if kernels decompress them.
 fn walk(part: &Part, window: &mut Window, at: Option<Span<u8>>) -> Result<Pages> {
     let (chunk, [dictionary, rest]) = (part.chunk, &part.ranges);
-    let (mut walker, mut known) = (Walker::new(chunk), part.pages.as_ref().map(|pages| pages.iter()));
+    let (mut walker, mut known) = (chunk.walker(), part.pages.as_ref().map(|pages| pages.iter()));
     let mut pages = Vec::with_capacity(2);
     loop {
         let next = match &mut known {

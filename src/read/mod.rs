@@ -33,9 +33,20 @@ use waves::{Wave, Waves};
 use crate::cuda::{Device, Meter, Slabs, Stream, Wait, Work};
 use crate::error::{Error, Result};
 use crate::profile::{self, Phases};
+use crate::progress::Progress;
 use crate::scan::{Chunk, Counts, Scan};
 use crate::table::Array;
-use crate::threads;
+use crate::{source, threads};
+
+/// How much of the machine a read takes.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    /// `None` lets the waves follow the size of the read.
+    pub wave_bytes: Option<u64>,
+    pub lanes: usize,
+    /// Other windows are read at the same time, and need the cores.
+    pub has_company: bool,
+}
 
 pub struct Read<'a> {
     pub scan: &'a Scan,
@@ -43,7 +54,7 @@ pub struct Read<'a> {
     pub device: &'static Device,
     /// The host decompresses every codec, and not brotli alone.
     pub decompresses_on_host: bool,
-    pub wave_bytes: Option<u64>,
+    pub pace: Pace,
     pub meter: &'a Arc<Meter>,
     pub counts: &'a Counts,
     pub phases: &'a Phases,
@@ -56,9 +67,10 @@ impl Read<'_> {
         self.device.reclaim_exports()?;
         let waves = |wave_bytes| Waves::new(self.chunks, self.scan.layout.leaves.len(), wave_bytes);
         // A device that is nearly full gets further attempts, which need less scratch memory.
-        let mut result = self.run_waves(waves(self.wave_bytes), threads::LANES);
+        let mut result = self.run_waves(waves(self.pace.wave_bytes), self.pace.lanes);
         for (wave_bytes, lanes) in [(16 << 20, 4), (2 << 20, 1)] {
-            if let Err(Error::OutOfMemory(_)) = result {
+            if matches!(result, Err(Error::OutOfMemory(_))) && !self.pace.has_company {
+                let wave_bytes = self.pace.wave_bytes.map_or(wave_bytes, |own| own.min(wave_bytes));
                 result = self.run_waves(waves(Some(wave_bytes)), lanes);
             }
         }
@@ -71,12 +83,16 @@ impl Read<'_> {
             read: self,
             waves: Mutex::new(waves),
             outputs: Outputs::new(self.scan, self.chunks),
-            progress: Mutex::default(),
+            placement: Mutex::default(),
             progressed: Condvar::new(),
             is_all_loaded: AtomicBool::new(false),
         };
-        threads::in_lanes(lanes, &|| executor.run_lane());
-        if let Some((_, error)) = executor.progress.into_inner().failure {
+        let (progress, caller) = (Progress::current(), std::thread::current().id());
+        threads::in_lanes(lanes, &|| match std::thread::current().id() == caller {
+            true => executor.run_lane(),
+            false => progress.enter(|| executor.run_lane()),
+        });
+        if let Some((_, error)) = executor.placement.into_inner().failure {
             return Err(error);
         }
         self.phases.end("decode");
@@ -86,14 +102,14 @@ impl Read<'_> {
 }
 
 #[derive(Default)]
-struct Progress {
+struct Placement {
     /// The waves that have their places.
     placed: HashSet<usize>,
     /// Of the earliest wave that failed.
     failure: Option<(usize, Error)>,
 }
 
-impl Progress {
+impl Placement {
     fn holds_up(&self, wave: &Wave) -> bool {
         self.failure.is_none() && wave.after.iter().any(|earlier| !self.placed.contains(earlier))
     }
@@ -103,7 +119,7 @@ struct Executor<'a> {
     read: &'a Read<'a>,
     waves: Mutex<Waves<'a>>,
     outputs: Outputs<'a>,
-    progress: Mutex<Progress>,
+    placement: Mutex<Placement>,
     progressed: Condvar,
     is_all_loaded: AtomicBool,
 }
@@ -118,7 +134,7 @@ impl<'a> Executor<'a> {
             // The other lanes must not go on waiting for this one.
             Err(_) => Error::Device("warpquet met a bug of its own; please report the message above".into()),
         };
-        let failure = &mut self.progress.lock().failure;
+        let failure = &mut self.placement.lock().failure;
         if failure.as_ref().is_none_or(|(earlier, _)| index < *earlier) {
             *failure = Some((index, error));
         }
@@ -128,12 +144,16 @@ impl<'a> Executor<'a> {
     fn take_waves(&self, index: &mut usize) -> Result<()> {
         let _entered = self.read.device.enter()?;
         let (stream, mut slabs) = (Stream::lease(self.read.device, self.read.meter.clone())?, Slabs::default());
-        while self.progress.lock().failure.is_none() {
+        let progress = Progress::current();
+        while self.placement.lock().failure.is_none() {
             let mut waves = self.waves.lock();
             *index = waves.num_made;
             let Some(wave) = waves.next()? else { break };
-            let mut work = Work::new(&stream);
+            progress.advance(0)?;
+            let ranges = wave.parts.iter().flat_map(|part| part.ranges.clone().map(|range| (part.chunk.source, range)));
+            let (held, mut work) = (source::hold(ranges)?, Work::new(&stream));
             let loaded = profile::range("upload", || load::load(self.read, &wave, waves, &mut work))?;
+            drop(held);
             if wave.is_last {
                 self.is_all_loaded.store(true, Relaxed);
                 self.read.phases.end("upload");
@@ -142,29 +162,30 @@ impl<'a> Executor<'a> {
             self.read.counts.waves.fetch_add(1, Relaxed);
             self.read.counts.pages.fetch_add(indexed.pages.len() as u64, Relaxed);
             profile::range("decode", || self.place_and_write(&wave, &indexed, &mut slabs, &mut work))?;
+            progress.advance(wave.parts.iter().map(waves::Part::num_bytes).sum())?;
         }
         Ok(())
     }
 
     /// While files are being read, that work needs the cores.
     fn wait(&self) -> Wait {
-        if self.is_all_loaded.load(Relaxed) { Wait::Spin } else { Wait::Sleep }
+        if self.is_all_loaded.load(Relaxed) && !self.read.pace.has_company { Wait::Spin } else { Wait::Sleep }
     }
 
     fn place_and_write(&self, wave: &Wave, indexed: &index::Indexed, slabs: &mut Slabs, work: &mut Work) -> Result<()> {
         let sizes = if indexed.needs_sizes { Some(faults::checked(work.run(self.wait())?, indexed)?) } else { None };
-        if self.progress.lock().holds_up(wave) {
+        if self.placement.lock().holds_up(wave) {
             work.submit()?;
         }
-        let mut progress = self.progress.lock();
-        self.progressed.wait_while(&mut progress, |progress| progress.holds_up(wave));
-        if progress.failure.is_some() {
+        let mut placement = self.placement.lock();
+        self.progressed.wait_while(&mut placement, |placement| placement.holds_up(wave));
+        if placement.failure.is_some() {
             return Ok(());
         }
-        drop(progress);
+        drop(placement);
         let place = |part: index::IndexedPart| self.outputs.place(&part.demand(sizes.as_ref()), slabs, work.stream);
         let places = indexed.parts().map(place).collect::<Result<Vec<_>>>()?;
-        self.progress.lock().placed.insert(wave.index);
+        self.placement.lock().placed.insert(wave.index);
         self.progressed.notify_all();
 
         let null_counts = write::write(indexed, sizes.as_ref(), places, work)?;

@@ -133,7 +133,8 @@ impl<'a> Outputs<'a> {
         let slots = |depth: u8| {
             let mut slots = growth(output.num_slots[depth as usize], demand.num_slots[depth as usize], level_share);
             let bound = slots.needed + levels_left;
-            slots.expected = if depth == 0 { scan.num_rows.max(slots.needed) } else { slots.expected.min(bound) };
+            slots.expected =
+                if depth == 0 { scan.rows_of_column(demand.leaf).max(slots.needed) } else { slots.expected.min(bound) };
             slots
         };
 

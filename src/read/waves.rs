@@ -2,11 +2,9 @@
 
 use std::ops::Range;
 
-use parquet::basic::CompressionCodec;
-
 use crate::cuda::SLOT_BYTES;
 use crate::error::Result;
-use crate::scan::{Chunk, Encoding, PageHeader, PageKind, Walker};
+use crate::scan::{Chunk, Encoding, PageHeader, PageKind, Walker, weight};
 use crate::source::Window;
 use crate::threads::LANES;
 
@@ -37,19 +35,6 @@ pub struct Wave<'a> {
     pub is_late: bool,
 }
 
-impl Wave<'_> {
-    pub fn is_alone(&self) -> bool {
-        self.index == 0 && self.is_last
-    }
-}
-
-/// A measure of both time and scratch memory, in bytes of upload.
-fn weight(chunk: &Chunk, stored_bytes: u64, plain_bytes: u64, num_levels: u64) -> u64 {
-    // The sequences of zstd often take more scratch memory than their output.
-    let scratch_bytes = if chunk.codec == CompressionCodec::ZSTD { 2 * plain_bytes } else { plain_bytes };
-    stored_bytes + scratch_bytes / 4 + num_levels / 2 + 256
-}
-
 /// A wave for each lane, unless that is too little to be worth its launches. A wave's scratch memory is three or
 /// four times its weight, and that of all lanes should stay below the size of the result, plus 512 MiB.
 fn usual_wave_weight(total: u64) -> u64 {
@@ -58,7 +43,7 @@ fn usual_wave_weight(total: u64) -> u64 {
 }
 
 fn chunk_weight(chunk: &Chunk) -> u64 {
-    weight(chunk, chunk.num_bytes(), chunk.uncompressed_bytes, chunk.num_levels)
+    weight(chunk.codec, chunk.num_bytes(), chunk.uncompressed_bytes, chunk.num_levels)
 }
 
 /// A chunk that is being cut.
@@ -106,7 +91,7 @@ impl<'a> Waves<'a> {
         let (mut parts, mut taken) = (Vec::new(), 0);
         while let Some(chunk) = self.chunks.first().filter(|_| taken < self.wave_weight) {
             let (part, weight) = match chunk_weight(chunk) {
-                whole if whole <= self.wave_weight => {
+                whole if whole <= self.wave_weight && chunk.earlier_dictionary().is_none() => {
                     (Part { chunk, pages: None, ranges: [0..0, chunk.start..chunk.end] }, whole)
                 }
                 _ => self.cut_part(chunk, self.wave_weight - taken).inspect_err(|_| self.chunks = &[])?,
@@ -132,10 +117,14 @@ impl<'a> Waves<'a> {
 
     /// Walks only as far as this wave goes, so that the walk overlaps with the work on earlier waves.
     fn cut_part(&mut self, chunk: &'a Chunk<'a>, room: u64) -> Result<(Part<'a>, u64)> {
-        let start = || Cut { walker: Walker::new(chunk), window: Window::new(chunk.source), dictionary: None };
+        let start = || Cut {
+            walker: chunk.walker(),
+            window: Window::new(chunk.source),
+            dictionary: chunk.earlier_dictionary(),
+        };
         let mut cut = self.cut.take().unwrap_or_else(start);
         let page_weight = |page: &PageHeader| {
-            weight(chunk, page.stored_bytes.into(), page.plain_bytes.into(), page.num_levels.into())
+            weight(chunk.codec, page.stored_bytes.into(), page.plain_bytes.into(), page.num_levels.into())
         };
         let earlier_dictionary = cut.dictionary;
         let (mut pages, mut taken) = (Vec::new(), 0);

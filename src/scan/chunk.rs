@@ -1,11 +1,18 @@
-//! One column of one row group.
+//! One column of one row group, or some of its pages.
+
+use std::ops::Range;
 
 use parquet::basic::CompressionCodec;
 
-use super::Leaf;
 use super::file::ParquetFile;
+use super::{Leaf, PageHeader, Walker};
 use crate::error::{Error, Result, bail};
 use crate::source::Source;
+
+pub(super) struct Resumed {
+    pub walker: Walker,
+    pub dictionary: Option<PageHeader>,
+}
 
 pub struct Chunk<'a> {
     pub source: &'a Source,
@@ -19,6 +26,8 @@ pub struct Chunk<'a> {
     pub num_levels: u64,
     /// The footer's word, which serves only for estimates.
     pub uncompressed_bytes: u64,
+    /// If it starts at a later page, the walk up to there.
+    pub(super) resumed: Option<Box<Resumed>>,
 }
 
 impl<'a> Chunk<'a> {
@@ -40,17 +49,17 @@ impl<'a> Chunk<'a> {
             num_rows: group.num_rows as u64,
             num_levels: column.num_levels as u64,
             uncompressed_bytes: column.uncompressed_bytes.clamp(0, 1 << 48) as u64,
+            resumed: None,
         };
         chunk.codec = column.codec().map_err(|error| chunk.locate(None, error))?;
         chunk.check().map_err(|error| chunk.locate(None, error))?;
         if file.footer.understates_chunks {
             chunk.end = (chunk.end + LONGEST_DICTIONARY_HEADER).min(file.source.len);
         }
-        file.source.count_read(chunk.num_bytes());
         Ok(chunk)
     }
 
-    fn check(&self) -> Result<()> {
+    pub(super) fn check(&self) -> Result<()> {
         let Self { num_rows, num_levels, .. } = *self;
         if self.end > self.source.len {
             bail!(Corrupt, "the column chunk reaches past the end of the file, which is damaged or truncated");
@@ -63,6 +72,21 @@ impl<'a> Chunk<'a> {
 
     pub fn num_bytes(&self) -> u64 {
         self.end - self.start
+    }
+
+    pub fn walker(&self) -> Walker {
+        self.resumed.as_ref().map_or_else(|| Walker::new(self), |resumed| resumed.walker)
+    }
+
+    /// A dictionary that lies before `start`, if it is needed.
+    pub fn earlier_dictionary(&self) -> Option<PageHeader> {
+        self.resumed.as_ref()?.dictionary
+    }
+
+    /// All the bytes of the file that it needs.
+    pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> + use<> {
+        let dictionary = self.earlier_dictionary().map(|page| page.position..page.end());
+        dictionary.into_iter().chain(std::iter::once(self.start..self.end))
     }
 
     /// Adds the names of the file, the row group, the column and the page to an error.

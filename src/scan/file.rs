@@ -1,24 +1,19 @@
 //! One file and its footer.
 
 use super::footer::{Footer, encrypted};
-use super::layout::Layout;
-use super::{ScanOptions, schema};
 use crate::error::{Result, bail};
 use crate::source::{Source, Window};
 
 pub struct ParquetFile {
     pub source: Source,
     pub footer: Footer,
+    pub footer_bytes: u64,
 }
 
 impl ParquetFile {
-    pub fn new(source: Source) -> Result<Self> {
-        Ok(Self { footer: read_footer(&source).map_err(|error| error.at(source.name()))?, source })
-    }
-
-    pub fn layout(&self, options: &ScanOptions) -> Result<Layout> {
-        schema::layout(&self.footer, &options.schema, options.columns.as_deref())
-            .map_err(|error| error.at(self.source.name()))
+    pub fn new(source: Source, keeps_details: bool) -> Result<Self> {
+        let (footer, footer_bytes) = read_footer(&source, keeps_details).map_err(|error| error.at(source.name()))?;
+        Ok(Self { source, footer, footer_bytes })
     }
 
     pub fn has_schema_of(&self, other: &Self) -> bool {
@@ -26,7 +21,7 @@ impl ParquetFile {
     }
 }
 
-fn read_footer(source: &Source) -> Result<Footer> {
+fn read_footer(source: &Source, keeps_details: bool) -> Result<(Footer, u64)> {
     const TAIL_BYTES: u64 = 8 << 10;
     let len = source.len;
     match len {
@@ -50,6 +45,7 @@ fn read_footer(source: &Source) -> Result<Footer> {
         bail!(Corrupt, "the footer claims {footer_bytes} bytes, but the file has {len}; it is damaged or truncated");
     }
     crate::validate::limits::check_footer(footer_bytes)?;
-    source.count_read(footer_bytes + 8);
-    Footer::parse(window.peek(len - 8 - footer_bytes, footer_bytes as usize, len - 8)?)
+    let bytes = window.peek(len - 8 - footer_bytes, footer_bytes as usize, len - 8)?;
+    let footer = Footer { bytes: if keeps_details { bytes.into() } else { Vec::new() }, ..Footer::parse(bytes)? };
+    Ok((footer, footer_bytes + 8))
 }

@@ -29,6 +29,8 @@ pub struct Element {
 pub struct ChunkMetadata {
     codec: i32,
     is_encrypted: bool,
+    /// How far before the footer's end it starts. Statistics are parsed from there only when they are needed.
+    pub(super) distance_from_end: u32,
     pub num_levels: i64,
     pub uncompressed_bytes: i64,
     pub stored_bytes: i64,
@@ -49,6 +51,12 @@ pub struct Footer {
     pub metadata: Vec<(Vec<u8>, Vec<u8>)>,
     /// parquet-mr before 1.2.9 left the dictionary page's header out of a chunk's size.
     pub understates_chunks: bool,
+    /// parquet-cpp before 4.0 ordered decimals as plain bytes (PARQUET-1655).
+    pub misorders_decimals: bool,
+    /// For each leaf, whether its statistics follow the order of its type. Old files do not say.
+    pub has_type_order: Vec<bool>,
+    /// Empty for a read that needs no statistics.
+    pub bytes: Vec<u8>,
 }
 
 pub fn encrypted() -> Error {
@@ -62,7 +70,11 @@ impl Footer {
             (2, LIST) => cursor.list(element).map(|list| elements = list),
             (4, LIST) => cursor.list(row_group).map(|list| footer.row_groups = list),
             (5, LIST) => cursor.list(pair).map(|list| footer.metadata = list),
-            (6, BINARY) => cursor.binary().map(|writer| footer.understates_chunks = is_old_parquet_mr(writer)),
+            (6, BINARY) => cursor.binary().map(|writer| {
+                footer.understates_chunks = is_older(writer, "parquet-mr", [1, 2, 9]);
+                footer.misorders_decimals = is_older(writer, "parquet-cpp", [4, 0, 0]);
+            }),
+            (7, LIST) => cursor.list(is_type_order).map(|list| footer.has_type_order = list),
             _ => cursor.skip(kind),
         });
         let mut elements = elements.into_iter();
@@ -94,9 +106,9 @@ impl ChunkMetadata {
     }
 }
 
-fn is_old_parquet_mr(writer: &[u8]) -> bool {
-    String::from_utf8_lossy(writer).strip_prefix("parquet-mr").is_some_and(|version| {
-        version.split(|c: char| !c.is_ascii_digit()).filter_map(|part| part.parse::<u32>().ok()).lt([1, 2, 9])
+fn is_older(writer: &[u8], name: &str, than: [u32; 3]) -> bool {
+    String::from_utf8_lossy(writer).strip_prefix(name).is_some_and(|version| {
+        version.split(|c: char| !c.is_ascii_digit()).filter_map(|part| part.parse::<u32>().ok()).lt(than)
     })
 }
 
@@ -167,7 +179,7 @@ fn row_group(cursor: &mut Cursor) -> Parsed<RowGroup> {
 
 fn chunk(cursor: &mut Cursor) -> Parsed<ChunkMetadata> {
     const CRYPTO_METADATA: i16 = 8;
-    let mut chunk = ChunkMetadata::default();
+    let mut chunk = ChunkMetadata { distance_from_end: cursor.rest.len() as u32, ..ChunkMetadata::default() };
     cursor.fields(|cursor, id, kind| match (id, kind) {
         (3, STRUCT) => cursor.fields(|cursor, id, kind| match (id, kind) {
             (4, I32) => cursor.int().map(|number| chunk.codec = number),
@@ -184,6 +196,12 @@ fn chunk(cursor: &mut Cursor) -> Parsed<ChunkMetadata> {
         }
     })?;
     Ok(chunk)
+}
+
+fn is_type_order(cursor: &mut Cursor) -> Parsed<bool> {
+    let mut member = 0;
+    cursor.fields(|cursor, id, kind| cursor.skip(kind).map(|()| member = id))?;
+    Ok(member == 1)
 }
 
 fn pair(cursor: &mut Cursor) -> Parsed<(Vec<u8>, Vec<u8>)> {

@@ -1,9 +1,13 @@
 //! The selected columns as a tree of Arrow fields, and as the Parquet leaves that fill that tree.
 
-use arrow_schema::{DataType, FieldRef, Metadata};
+use std::mem::take;
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field, FieldRef, Metadata};
 use parquet::basic::Type as Physical;
 
 use crate::cuda::abi::Conversion;
+use crate::table::with_child_fields;
 
 /// What a leaf's values become.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,6 +32,7 @@ pub struct Layer {
 }
 
 /// A leaf's values, as they are stored and as they come out.
+#[derive(Clone)]
 pub struct Values {
     pub column: usize,
     pub path: String,
@@ -36,6 +41,7 @@ pub struct Values {
     pub output: Output,
 }
 
+#[derive(Clone)]
 pub enum Shape {
     Leaf(Values),
     /// A struct without leaves, of which the file stores nothing. Its fields are absent too.
@@ -48,6 +54,7 @@ pub enum Shape {
     },
 }
 
+#[derive(Clone)]
 pub struct Node {
     pub field: FieldRef,
     pub shape: Shape,
@@ -55,6 +62,86 @@ pub struct Node {
     /// The definition level at which it is not null.
     pub level: u8,
     pub has_validity: bool,
+}
+
+impl Node {
+    pub fn num_leaves(&self) -> usize {
+        match &self.shape {
+            Shape::Leaf(_) => 1,
+            Shape::Absent => 0,
+            Shape::Struct(fields) => fields.iter().map(Self::num_leaves).sum(),
+            Shape::List { element, .. } => element.num_leaves(),
+        }
+    }
+
+    pub fn has_absent_part(&self) -> bool {
+        match &self.shape {
+            Shape::Leaf(_) => false,
+            Shape::Absent => true,
+            Shape::Struct(fields) => fields.iter().any(Self::has_absent_part),
+            Shape::List { element, .. } => element.has_absent_part(),
+        }
+    }
+
+    /// Strings that will become binary are decoded as such, and so need not be UTF-8.
+    pub(super) fn read_text_as(&mut self, wanted: &DataType) {
+        use DataType::*;
+        let data_type = match (&mut self.shape, self.field.data_type(), wanted) {
+            (Shape::Leaf(_), own, Binary | LargeBinary | BinaryView) => match own {
+                Utf8 => Binary,
+                LargeUtf8 => LargeBinary,
+                Utf8View => BinaryView,
+                Dictionary(index, _) => Dictionary(index.clone(), Binary.into()),
+                _ => return,
+            },
+            (Shape::Struct(nodes), _, Struct(fields)) => {
+                for node in nodes.iter_mut() {
+                    fields
+                        .find(node.field.name())
+                        .into_iter()
+                        .for_each(|(_, field)| node.read_text_as(field.data_type()));
+                }
+                Struct(nodes.iter().map(|node| node.field.clone()).collect())
+            }
+            (
+                Shape::List { element, .. },
+                own,
+                List(item) | LargeList(item) | FixedSizeList(item, _) | Map(item, _),
+            ) => {
+                element.read_text_as(item.data_type());
+                with_child_fields(own, [element.field.clone()].into_iter())
+            }
+            _ => return,
+        };
+        Arc::make_mut(&mut self.field).set_data_type(data_type);
+    }
+
+    /// A copy for each leaf, which holds no other leaf. A map becomes a list.
+    fn by_leaf(&self) -> Vec<Self> {
+        let around = |data_type, shape| Self {
+            field: Field::new(self.field.name(), data_type, self.field.is_nullable()).into(),
+            shape,
+            ..*self
+        };
+        match &self.shape {
+            Shape::Leaf(_) | Shape::Absent => vec![self.clone()],
+            Shape::Struct(fields) => {
+                let wrap =
+                    |only: Self| around(DataType::Struct([only.field.clone()].into()), Shape::Struct(vec![only]));
+                fields.iter().flat_map(Self::by_leaf).map(wrap).collect()
+            }
+            &Shape::List { ref element, slot_level } => {
+                let wrap = |element: Self| {
+                    let data_type = match self.field.data_type() {
+                        DataType::Map(..) => DataType::List(element.field.clone()),
+                        list => with_child_fields(list, [element.field.clone()].into_iter()),
+                    };
+                    around(data_type, Shape::List { element: element.into(), slot_level })
+                };
+                element.by_leaf().into_iter().map(wrap).collect()
+            }
+        }
+    }
 }
 
 pub struct Leaf {
@@ -119,6 +206,11 @@ impl Layout {
         Self { leaf_counts: columns.iter().map(collect).collect(), columns, leaves, metadata }
     }
 
+    /// No column may have an absent part.
+    pub(super) fn by_leaf(&self) -> Self {
+        Self::new(self.columns.iter().flat_map(Node::by_leaf).collect(), Metadata::default())
+    }
+
     pub fn is_wide(&self) -> bool {
         self.leaves.len() >= Self::WIDE
     }
@@ -134,6 +226,14 @@ impl Layout {
             (values, leaf.max_definition, leaf.slot_levels.clone(), leaf.layers.clone())
         };
         fields(self) == fields(other) && self.leaves.iter().map(storage).eq(other.leaves.iter().map(storage))
+    }
+}
+
+impl Drop for Layout {
+    fn drop(&mut self) {
+        if self.leaves.len() >= Self::WIDE / 4 {
+            crate::threads::drop_later((take(&mut self.columns), take(&mut self.leaves)));
+        }
     }
 }
 
@@ -157,7 +257,7 @@ fn collect_leaves(node: &Node, layers: &mut Vec<Layer>, slot_levels: &mut Vec<u8
             max_repetition: node.depth,
             max_definition: node.level,
             slot_levels: slot_levels.clone(),
-            layers: std::mem::take(layers),
+            layers: take(layers),
         }),
         Shape::Struct(ref fields) => fields.iter().for_each(|field| collect_leaves(field, layers, slot_levels, leaves)),
         Shape::List { ref element, slot_level } => {

@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use arrow_schema::extension::{EXTENSION_TYPE_METADATA_KEY, EXTENSION_TYPE_NAME_KEY};
-use arrow_schema::{DataType, Field, TimeUnit};
+use arrow_schema::{DataType, Field, FieldRef, TimeUnit};
 use parquet::basic::FieldRepetitionType::{self as Repetition, *};
 use parquet::basic::Type as Physical;
 
@@ -13,7 +13,7 @@ use super::footer::{Element, Footer};
 use super::layout::{Layout, Node, Shape, Values};
 use super::stored_schema::StoredSchema;
 use super::{leaf_type, metadata};
-use crate::error::{Error, Result, bail};
+use crate::error::{Result, bail};
 use crate::threads;
 
 /// pyarrow imports no deeper type. It also keeps levels below 127, as the kernels need.
@@ -25,7 +25,36 @@ pub struct SchemaOptions {
     pub int96_unit: TimeUnit,
 }
 
-pub fn layout(footer: &Footer, options: &SchemaOptions, names: Option<&[String]>) -> Result<Layout> {
+/// A column by its name, or a field inside structs by its path.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Wanted<'a> {
+    pub name: &'a str,
+    /// Which of the columns of that name it is. With this, the name is never a path.
+    pub nth: Option<usize>,
+}
+
+impl<'a> Wanted<'a> {
+    pub fn named(name: &'a impl AsRef<str>) -> Self {
+        Self { name: name.as_ref(), nth: None }
+    }
+
+    /// The name of the column, and those of the fields inside it.
+    pub fn path(self, is_column: bool) -> (&'a str, Vec<&'a str>) {
+        if is_column || self.nth.is_some() {
+            return (self.name, Vec::new());
+        }
+        let mut parts = self.name.strip_prefix('.').unwrap_or(self.name).split('.');
+        (parts.next().unwrap(), parts.collect())
+    }
+}
+
+/// Of all columns, or of those wanted that the file has, with the place of each. A wanted column may come with
+/// the field that it will become.
+pub fn layout(
+    footer: &Footer,
+    options: &SchemaOptions,
+    wanted: Option<&[Option<(Wanted, Option<FieldRef>)>]>,
+) -> Result<(Layout, Vec<Option<usize>>)> {
     let roots = &footer.columns;
     let mut stored = footer.stored_schema().map(StoredSchema::new).transpose()?;
     if stored.as_ref().map(StoredSchema::num_fields).transpose()? != Some(roots.len()) {
@@ -39,46 +68,46 @@ pub fn layout(footer: &Footer, options: &SchemaOptions, names: Option<&[String]>
         place.field(&roots[index], stored.as_ref()).map_err(|error| error.at(format!("column {:?}", roots[index].name)))
     };
     let is_wide = roots.last().is_some_and(|root| root.leaves.end >= Layout::WIDE);
-    let columns = match names {
-        None => threads::map((0..roots.len()).collect(), is_wide, convert)?,
-        Some(names) => {
-            let mut by_name = HashMap::new();
-            for (index, root) in roots.iter().enumerate() {
-                by_name.entry(root.name.as_str()).and_modify(|found| *found = None).or_insert(Some(index));
-            }
-            names.iter().map(|name| select(name, &by_name, roots, convert)).collect::<Result<_>>()?
-        }
+    let Some(wanted) = wanted else {
+        return Ok((Layout::new(threads::map((0..roots.len()).collect(), is_wide, convert)?, metadata), Vec::new()));
     };
-    Ok(Layout::new(columns, metadata))
+    let mut by_name = HashMap::<_, (usize, Vec<usize>)>::with_capacity(roots.len());
+    for (index, root) in roots.iter().enumerate() {
+        by_name.entry(root.name.as_str()).and_modify(|(_, later)| later.push(index)).or_insert((index, Vec::new()));
+    }
+    let select = |wanted: &Option<(Wanted, Option<FieldRef>)>| {
+        let Some((wanted, fixed)) = wanted else { return Ok(None) };
+        let mut node = select(*wanted, &by_name, convert)?;
+        node.as_mut().zip(fixed.as_ref()).into_iter().for_each(|(node, fixed)| node.read_text_as(fixed.data_type()));
+        Ok(node)
+    };
+    let mut columns = Vec::with_capacity(wanted.len());
+    let nodes = threads::map(wanted.iter().collect(), wanted.len() >= Layout::WIDE, select)?;
+    let places =
+        nodes.into_iter().map(|node| node.map(|node| columns.push(node)).map(|()| columns.len() - 1)).collect();
+    Ok((Layout::new(columns, metadata), places))
 }
 
-/// A column by its name, or a field inside structs by its path. The field keeps the nulls of those structs.
+/// A field inside structs keeps the nulls of those structs. `by_name` has the first column of a name, and later ones.
 fn select(
-    name: &str,
-    by_name: &HashMap<&str, Option<usize>>,
-    roots: &[Element],
+    wanted: Wanted,
+    by_name: &HashMap<&str, (usize, Vec<usize>)>,
     convert: impl Fn(usize) -> Result<Node>,
-) -> Result<Node> {
-    const SHOWN: usize = 20;
-    let unknown = || {
-        let known = roots.iter().take(SHOWN).map(|root| format!("{:?}", root.name)).collect::<Vec<_>>().join(", ");
-        let more = if roots.len() > SHOWN { format!(" and {} more", roots.len() - SHOWN) } else { String::new() };
-        Error::UnknownName(format!("there is no column {name:?}; the columns are {known}{more}"))
-    };
-    let mut path = if by_name.contains_key(name) {
-        vec![name]
-    } else {
-        name.strip_prefix('.').unwrap_or(name).split('.').collect()
-    }
-    .into_iter();
-    let Some(index) = by_name.get(path.next().unwrap()).ok_or_else(unknown)? else {
-        bail!(Argument, "several columns are named {name:?}; read all columns to get them");
-    };
-    path.try_fold(convert(*index)?, |parent, part| {
-        let Shape::Struct(fields) = parent.shape else { return Err(unknown()) };
-        let field = fields.into_iter().find(|field| field.field.name() == part).ok_or_else(unknown)?;
-        Ok(Node { has_validity: field.level > 0, ..field })
-    })
+) -> Result<Option<Node>> {
+    let (root, fields) = wanted.path(by_name.contains_key(wanted.name));
+    let index = by_name.get(root).map(|(first, later)| match wanted.nth {
+        None if !later.is_empty() => {
+            bail!(Argument, "several columns are named {root:?}; read all columns to get them")
+        }
+        None | Some(0) => Ok(Some(*first)),
+        Some(nth) => Ok(later.get(nth - 1).copied()),
+    });
+    let Some(index) = index.transpose()?.flatten() else { return Ok(None) };
+    Ok(fields.into_iter().try_fold(convert(index)?, |parent, name| {
+        let Shape::Struct(fields) = parent.shape else { return None };
+        let field = fields.into_iter().find(|field| field.field.name() == name)?;
+        Some(Node { has_validity: field.level > 0, ..field })
+    }))
 }
 
 /// A node before it has a name.
