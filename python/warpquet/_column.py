@@ -150,7 +150,7 @@ class Column(ArrowExports):
             pad_value: What shorter lists are filled up with.
             pad_side: Where the padding goes.
             truncate: Whether a longer list may lose its end.
-            copy: True gives the tensor its own memory, and False refuses to. Writing to shared memory changes the table.
+            copy: True gives the tensor its own memory, and False forbids that. Otherwise writes may change the table.
 
         >>> tokens = wq.from_arrow({"tokens": [[5, 6, 7], [8]]})["tokens"]
         >>> tokens.to_tensor(dtype="int32", pad_to="longest", pad_value=0).to_numpy().tolist()
