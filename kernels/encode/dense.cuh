@@ -13,6 +13,11 @@ struct Text {
   DEVICE u64 word(u32 position) const {
     if (position >= size) return 0;
     const u32 skew = ((u64)data + position) % 8, count = min(size - position, 8u);
+#ifdef WARPQUET_EXACT_LOADS
+    u64 exact = 0;
+    for (u32 i = 0; i < count; i++) exact |= (u64)data[position + i] << 8 * i;
+    return exact;
+#endif
     const Span<u64> words = {(u64*)(data + position - skew), 2};
     u64 word = words[0] >> 8 * skew;
     if (skew + count > 8) word |= words[1] << (64 - 8 * skew);
