@@ -49,29 +49,53 @@ struct MatchFinder {
     u32 start, end, offset;  // the end is 0 if there is none
   };
 
-  Words words;  // from the first byte that matches may refer to, where all positions here count from
+  // The page from the first byte that the group's matches may refer to. All positions here count from there.
+  Words words;
   u32 *far, *near;
-  u32 stop, limit;  // matches start before the one, and end by the other
-  u32 high_factor;  // its low zero bits leave the bytes after the hashed ones out
+  u32 group_start, group_stop;  // the group's positions that can be hashed
+  u32 start, stop, limit;       // the piece's matches start in [start, stop), and end by `limit`
+  u32 value_bytes;
+  // If values are hashed whole, which of a lane's positions starts one. It is preferred, and has the near table to
+  // itself, so that repeats are found close by.
+  u32 whole_value;
+  u32 high_factor;  // its low zero bits leave out the bytes after the hashed ones
+
+  DEVICE MatchFinder(const CompressJob& job, u32 piece, u32* far_tables, u32* near_table)
+      : words(job.bytes), far(far_tables + (threadIdx.x / GROUP_THREADS << FAR_BITS)), near(near_table) {
+    const u32 page_bytes = uniform(job.bytes.size), group = min(piece * PIECE_BYTES & -GROUP_BYTES, page_bytes);
+    group_start = min(group, Rules::HISTORY_BYTES);
+    const u32 origin = group - group_start, size = page_bytes - origin;
+    words = Words(job.bytes.from(origin));
+    start = piece * PIECE_BYTES - origin;
+    group_stop = min(group_start + GROUP_BYTES, size - min(size, Rules::END_NO_START));
+    stop = min(start + PIECE_BYTES, group_stop);
+    limit = min(start + PIECE_BYTES, size - min(size, Rules::END_LITERALS));
+    value_bytes = job.value_bytes - 1 < WINDOW ? job.value_bytes : 1;
+    const u32 hashed_bytes = Rules::hashed_bytes(value_bytes);
+    whole_value = hashed_bytes == LANE_BYTES ? size % LANE_BYTES : NONE;
+    high_factor = hashed_bytes > 4 ? 0x85ebca6bu << 8 * (8 - hashed_bytes) : 0;
+  }
 
   template <class Bytes>
   DEVICE u32 hash_in(const Bytes& context, u32 i) const {
     return context.at(i) * 0x9e3779b1u + context.at(i + 4) * high_factor;
   }
 
-  // The group enters half of the positions in [start, end), of every alignment, and a sample of those before.
-  // Where values have one width, the sample keeps to their starts, of which `phase` is one.
-  DEVICE void enter_far(u32 start, u32 end, u32 value_bytes, u32 phase) const {
+  // The group enters half of its positions, of every alignment, and a sample of those before. The sample keeps to the
+  // starts of values, which end with the page.
+  DEVICE void enter_far() const {
     const auto enter = [&](u32 position, u32 hash) {
       const Slot<FAR_BITS> slot(hash);
       atomicMin(&far[slot.index], slot.entry(position));
     };
-    const u32 thread = threadIdx.x % GROUP_THREADS, stride = (start / (2 << FAR_BITS) / value_bytes | 1) * value_bytes;
-    for (u32 at = phase + thread * stride; at < min(start, end); at += GROUP_THREADS * stride) {
+    const u32 thread = threadIdx.x % GROUP_THREADS;
+    const u32 stride = (group_start / (2 << FAR_BITS) / value_bytes | 1) * value_bytes,
+              end = min(group_start, group_stop);
+    for (u32 at = words.size % value_bytes + thread * stride; at < end; at += GROUP_THREADS * stride) {
       enter(at, hash_in(Context<2>(words, at), 0));
     }
 #pragma unroll 2
-    for (u32 first = start + thread * 16; first + 16 <= end; first += GROUP_THREADS * 16) {
+    for (u32 first = group_start + thread * 16; first + 16 <= group_stop; first += GROUP_THREADS * 16) {
       const Context<6> bytes(words, first);
 #pragma unroll
       for (u32 i = 0; i < 16; i += 2) enter(first + i + i / 8, hash_in(bytes, i + i / 8));
@@ -100,14 +124,18 @@ struct MatchFinder {
     __syncwarp();
 #pragma unroll
     for (u32 i = 0; i < LANE_BYTES; i++) {
-      if (first + LANE_BYTES <= stop) enter_near(slots[i], first + i);
+      if (first + LANE_BYTES <= stop && (whole_value == NONE || whole_value == i)) enter_near(slots[i], first + i);
     }
     __syncwarp();
+    bool is_settled = false;
 #pragma unroll
     for (u32 i = 0; i < LANE_BYTES; i++) {
       const u32 in_window = find_near(slots[i]), source = in_window < first + i ? in_window : sources[i];
-      if (source < first + i) latest = {first + i, 0, first + i - source};
-      if (!earliest.offset) earliest = latest;
+      if (source < first + i && !is_settled) {
+        latest = {first + i, 0, first + i - source};
+        is_settled = whole_value == i;
+        if (!earliest.offset || is_settled) earliest = latest;
+      }
     }
   }
 
@@ -212,15 +240,16 @@ struct MatchFinder {
     return chosen;
   }
 
-  // Lists the matches from `start` on, and returns their number.
-  DEVICE u32 walk(u32 start, u32 repeat, const MatchList& list) const {
+  // Lists the piece's matches, and returns their number.
+  DEVICE u32 walk(const MatchList& list) const {
+    if (start >= stop) return 0;
     const u32 lane = lane_id();
     for (u32 position = start - min(start, WARM_UP_BYTES) + lane; position < start; position += 32) {
       enter_near(Slot<NEAR_BITS>(hash_in(Context<2>(words, position), 0)), position);
     }
     __syncwarp();
 
-    u32 count = 0, covered = start, misses = 0;
+    u32 count = 0, covered = start, repeat = value_bytes, misses = 0;
     for (u32 window = start; window < stop;) {
       Candidate own = propose(window + lane * LANE_BYTES, covered, repeat);
       const u32 found = __ballot_sync(ALL_LANES, own.end), chosen = found ? choose(own, found, window, covered) : 0;
@@ -253,23 +282,11 @@ DEVICE void find_matches(const Batch<CompressJob>& batch) {
   const auto work = block_tile(batch);
   if (!work) return;
   const CompressJob& job = *work.job;
-  using Finder = MatchFinder<Rules>;
-  const u32 piece = uniform(work.tile) * FRAGMENT_PIECES + warp, page_bytes = uniform(job.bytes.size);
-  const u32 group = piece * PIECE_BYTES / Finder::GROUP_BYTES * Finder::GROUP_BYTES;
-  const u32 history = min(group, Rules::HISTORY_BYTES), origin = min(group - history, page_bytes),
-            size = page_bytes - origin;
-  const u32 last_stop = size - min(size, Rules::END_NO_START), last_limit = size - min(size, Rules::END_LITERALS);
-  const u32 start = piece * PIECE_BYTES - origin, end = start + PIECE_BYTES;
-  const u32 hashed_bytes = Rules::hashed_bytes(job.value_bytes);
-  const u32 high_factor = hashed_bytes > 4 ? 0x85ebca6bu << 8 * (8 - hashed_bytes) : 0;
-  u32* const own_far = (u32*)far + (threadIdx.x / Finder::GROUP_THREADS << Finder::FAR_BITS);
-  const Finder finder = {Words(job.bytes.from(origin)), own_far,    (u32*)near[warp], min(end, last_stop),
-                         min(end, last_limit),          high_factor};
-  const u32 unit = job.value_bytes - 1 < WINDOW ? job.value_bytes : 1;  // the values end with the page
-  if (group < page_bytes) finder.enter_far(history, min(last_stop, history + Finder::GROUP_BYTES), unit, size % unit);
+  const u32 piece = uniform(work.tile) * FRAGMENT_PIECES + warp;
+  const MatchFinder<Rules> finder(job, piece, (u32*)far, (u32*)near[warp]);
+  finder.enter_far();
   __syncthreads();
-
   if (piece >= uniform(job.pieces.size)) return;
-  const u32 count = start < last_stop ? finder.walk(start, unit, MatchList(job, piece)) : 0;
+  const u32 count = finder.walk(MatchList(job, piece));
   if (lane_id() == 0) job.pieces[piece] = {count, 0};
 }
