@@ -32,6 +32,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.send_error(fault or server.status or 404)
         headers = {"ETag": f'"{zlib.crc32(data[:4096] + data[-4096:])}"'}
         if asked and server.serves_ranges:
+            start -= start % server.alignment
             end = min(end, start + server.most_bytes, len(data))
             headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(data)}"
             data, status = data[start:end], 206 if start < end else 416
@@ -56,6 +57,7 @@ class WebServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.files, self.ranges, self.num_downloads = {}, [], 0
         self.serves_ranges, self.gives_sizes, self.most_bytes, self.status = True, True, 1 << 40, None
+        self.alignment = 1
         # It may wait, and may return a status or "cut".
         self.on_range = lambda path, start, end: None
 

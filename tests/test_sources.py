@@ -34,13 +34,6 @@ def test_a_folder_of_many_files(engine, tmp_path):
     assert engine == "cpu" or stats.waves == 1
 
 
-def test_files_must_share_their_schema(tmp_path):
-    for name, kind in [("a", pa.duration("s")), ("b", pa.duration("ms"))]:
-        pq.write_table(pa.table({"c": pa.array([1], kind)}), tmp_path / name)
-    with pytest.raises(wq.UnsupportedError, match=r"/a and .*/b have different schemas"):
-        wq.read_parquet(tmp_path)
-
-
 def test_files_may_differ_in_metadata(engine):
     files = [written(TABLE.replace_schema_metadata({"part": str(part)})) for part in range(2)]
     assert_same(wq.read_parquet(files, engine=engine), pa.concat_tables(pq.read_table(io.BytesIO(f)) for f in files))

@@ -10,6 +10,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
+from http import HTTPStatus
 from typing import IO, TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
@@ -161,14 +162,24 @@ class WebFile(StoredFile):
         return super()._size() if "size" in (self._version or {}) else os.fstat(self._copied()).st_size
 
     def _fetch_range(self, start: int, end: int) -> bytes | None:
-        with self._store.fs.open(self._path, size=self._size(), block_size=end - start, cache_type="none") as file:
-            file.seek(start)
-            try:
-                return bytes(file.read(end - start))
-            except ValueError as error:
-                if "range requests" not in str(error):
-                    raise
-        return None
+        """fsspec's own does not look at which bytes have come, and takes a whole file into memory."""
+        from fsspec.asyn import sync
+
+        fs = self._store.fs
+        headers = {**fs.kwargs.get("headers", {}), "Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
+
+        async def fetch() -> bytes | None:
+            session = await fs.set_session()
+            async with session.get(fs.encode_url(self._path), **fs.kwargs | {"headers": headers}) as response:
+                if response.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                    return b""
+                response.raise_for_status()
+                if not response.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
+                    return None
+                return bytes(await response.read())[: end - start]
+
+        data: bytes | None = sync(fs.loop, fetch)
+        return data
 
     def _copied(self) -> int:
         with self._copying:

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 # A secret key may hold a slash, so a colon that no port follows begins a password too.
-USER = re.compile(r"(?<=://)([^/?#\s]*|[^/:?#\s\[]*:(?!\d+/|:)[^@\s]*)@")
+USER = re.compile(r"(?<=://)([^/?#\s]*|(?<=s3://)[^/:\s]*:[^@\s]*|[^/:?#\s\[]*:(?!\d+/|:)[^@\s]*)@")
 # A question mark in a key or a pattern is no query.
 QUERY = re.compile(r"(https?://[^\s?#]*)[?#][^\s'\"]*|(://[^\s?]*)\?[\w.-]+=[^\s'\"]*")
 SECRET_OPTION = re.compile(r"key|secret|token|pass|credential|auth|cookie|header|params|sig|connection_string", re.I)

@@ -70,11 +70,11 @@ def locate(
 ) -> tuple[Store | None, str]:
     """The store that holds a path or URL, and the path in it. A local path has no store.
 
-    The files of a list share their stores through `known`.
+    The files of a list share their stores through `known`, and some of them may have no use for the options.
     """
     path = os.fsdecode(name)
     if filesystem is None and "://" not in path:
-        if storage_options:
+        if storage_options and known is None:
             raise ValueError(f"storage_options needs a URL, and {path} is a local path")
         return None, os.path.expanduser(path) if path[:1] == "~" else path
     from warpquet._stores import find_store

@@ -116,7 +116,8 @@ fn plan(runs: &mut [Run]) -> Arc<Plan> {
     for (run, requests) in runs.iter_mut().zip(of_runs) {
         let planned = run.remote().map(|remote| Planned { plan: plan.clone(), requests, remote: remote.clone() });
         let Source { input, len, .. } = run.source;
-        run.stand_in = planned.map(|planned| Source::new(input.clone(), *len, Content::Planned(planned)));
+        run.stand_in =
+            planned.map(|planned| Source { input: input.clone(), len: *len, content: Content::Planned(planned) });
     }
     plan
 }

@@ -44,16 +44,6 @@ impl Input {
         }))
     }
 
-    #[allow(non_snake_case)]
-    pub fn Path(path: PathBuf) -> Self {
-        Self::new(Place::Path(path.clone()), path.display().to_string(), String::new(), false)
-    }
-
-    #[allow(non_snake_case)]
-    pub fn Memory(bytes: Bytes) -> Self {
-        Self::new(Place::Memory(bytes), "<bytes>".into(), String::new(), false)
-    }
-
     pub fn place(&self) -> &Place {
         &self.0.place
     }

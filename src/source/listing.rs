@@ -6,22 +6,6 @@ use std::path::{Path, PathBuf};
 use super::{Input, Place, io_error};
 use crate::error::{Result, bail};
 
-pub fn expand(inputs: Vec<Input>) -> Result<Vec<Input>> {
-    let mut files = Vec::new();
-    for input in inputs {
-        match input.place() {
-            Place::Path(path) if input.name() == path.as_os_str() && path.is_dir() => {
-                files.extend(list(vec![path.clone()], true, false)?)
-            }
-            _ => files.push(input),
-        }
-    }
-    if files.is_empty() {
-        bail!(Argument, "the list of sources is empty");
-    }
-    Ok(files)
-}
-
 /// Lists each folder in the order of its names, without markers such as `_SUCCESS` and hidden files.
 ///
 /// As in pyarrow, partition keys come from below a path that `is_alone`, and from the whole paths of a list.

@@ -12,12 +12,11 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 pub use fetcher::{Fetcher, HELD_BYTES, hold};
 pub use input::{Input, Place};
-pub use listing::{expand, list};
+pub use listing::list;
 use plan::Planned;
 use remote::Remote;
 pub use remote::{RemoteFile, map};
@@ -39,7 +38,6 @@ pub struct Source {
     input: Input,
     pub len: u64,
     content: Content,
-    bytes_read: AtomicU64,
 }
 
 fn io_error(path: &(impl AsRef<Path> + ?Sized)) -> impl FnOnce(std::io::Error) -> Error {
@@ -55,11 +53,7 @@ impl Source {
             Place::Descriptor(file) => local(input.open_local(|| file.try_clone())?),
             Place::Remote(file) => Remote::open(file).map(|(len, remote)| (len, Content::Remote(remote)))?,
         };
-        Ok(Self::new(input, len, content))
-    }
-
-    fn new(input: Input, len: u64, content: Content) -> Self {
-        Self { input, len, content, bytes_read: AtomicU64::new(0) }
+        Ok(Self { input, len, content })
     }
 
     pub fn input(&self) -> &Input {
@@ -114,15 +108,6 @@ impl Source {
             _ => None,
         };
         Ok(Reader { source: self, reopened })
-    }
-
-    /// Counts bytes that are needed, whether they come from a file or from memory.
-    pub fn count_read(&self, num_bytes: u64) {
-        self.bytes_read.fetch_add(num_bytes, Relaxed);
-    }
-
-    pub fn bytes_read(&self) -> u64 {
-        self.bytes_read.load(Relaxed)
     }
 }
 
