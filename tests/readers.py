@@ -32,7 +32,10 @@ def group_rows(file):
 
 
 def with_pyarrow(file):
-    return pq.ParquetFile(pa.BufferReader(file), page_checksum_verification=True).read(use_threads=False)
+    """pyarrow 25 cannot read a nested dictionary from several row groups at once."""
+    reader = pq.ParquetFile(pa.BufferReader(file), page_checksum_verification=True)
+    groups = [reader.read_row_group(index, use_threads=False) for index in range(reader.num_row_groups)]
+    return pa.concat_tables(groups or [reader.read()])
 
 
 def with_duckdb(file, query="select * from read_parquet($path)", **parameters):

@@ -43,6 +43,12 @@ def test_options_by_column(engine):
     ]
 
 
+def test_columns_of_one_name_and_several_types(engine):
+    table = pa.table([[1], [True], [False]], ["x", "x", "y"])
+    file = write(table, engine, data_page_version="2.0", use_dictionary=False)
+    assert with_pyarrow(file).equals(table) and "PLAIN" not in chunks(file)[2].encodings
+
+
 def test_a_level_is_honoured(engine):
     table = pa.table({"a": [f"row {number**2} of {number % 91}" for number in range(3000)]})
     fast, small = (write(table, engine, compression="zstd", compression_level=level) for level in (-20, 19))

@@ -30,8 +30,9 @@ use crate::progress::Progress;
 use crate::select;
 use crate::table::{Buffer, Table};
 
-/// Smaller batches of one call are joined up to this size, so that an engine has several row groups to work on.
-const GATHERED_BYTES: u64 = 256 << 20;
+/// Smaller batches of one call are joined up to these sizes. The host's cores need several row groups to work on.
+const GATHERED_HOST_BYTES: u64 = 512 << 20;
+const GATHERED_DEVICE_BYTES: u64 = 64 << 20;
 /// So many copies of small writes are joined into one, since each has a cost for every buffer.
 const HELD_PER_LEVEL: usize = 32;
 
@@ -105,7 +106,8 @@ impl Writer {
             if expected_rows.is_none() {
                 progress.expect(batch.num_rows * self.row_bytes);
             }
-            if gathered_bytes + num_bytes > GATHERED_BYTES && !gathered.is_empty() {
+            let limit = if batch.location.is_some() { GATHERED_DEVICE_BYTES } else { GATHERED_HOST_BYTES };
+            if gathered_bytes + num_bytes > limit && !gathered.is_empty() {
                 self.add(&self.joined(std::mem::take(&mut gathered))?, false, progress)?;
                 gathered_bytes = 0;
             }

@@ -1,6 +1,6 @@
 //! The options of a write, checked against its schema before anything is written.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
@@ -137,6 +137,10 @@ impl Settings {
         let (encodings, statistics) =
             (options.column_encoding.resolve(schema)?, options.write_statistics.resolve(schema)?);
         let bloom_filters = options.bloom_filters.resolve(schema)?;
+        // Settings are looked up by path, and columns may share a name.
+        let others =
+            schema.columns().iter().filter(|leaf| options.has_v2_pages && leaf.physical_type() != Physical::BOOLEAN);
+        let not_boolean: HashSet<_> = others.map(|leaf| leaf.path()).collect();
         let settings = |at: usize, leaf: &ColumnDescriptor| {
             let (has_dictionary, is_split) = (dictionaries[at] == Some(true), splits[at] == Some(true));
             let encoding = match &encodings[at] {
@@ -144,7 +148,7 @@ impl Settings {
                 Some(_) if is_split => bail!(Argument, "column_encoding and use_byte_stream_split exclude each other"),
                 Some(name) => encoding_named(name, leaf.physical_type())?,
                 None if is_split => encoding_named("BYTE_STREAM_SPLIT", leaf.physical_type())?,
-                None if options.has_v2_pages && leaf.physical_type() == Physical::BOOLEAN => Encoding::RLE,
+                None if options.has_v2_pages && !not_boolean.contains(leaf.path()) => Encoding::RLE,
                 None => Encoding::PLAIN,
             };
             let bloom_filter = match bloom_filters[at].flatten() {
