@@ -56,8 +56,8 @@ impl Footer {
                         builder.set_bloom_filter_offset(Some(self.position as i64 + offset as i64)).build()?;
                 }
                 if let Some(page_index) = &mut page_index {
-                    chunk.column_index.into_iter().for_each(|index| page_index.put_column_index(index, group, leaf));
-                    chunk.offset_index.into_iter().for_each(|index| page_index.put_offset_index(index, group, leaf));
+                    chunk.column_index.map_or(Ok(()), |index| page_index.try_put_column_index(index, group, leaf))?;
+                    chunk.offset_index.map_or(Ok(()), |index| page_index.try_put_offset_index(index, group, leaf))?;
                 }
                 columns.push(chunk.metadata);
             }
