@@ -121,6 +121,16 @@ def test_dictionaries_merge_in_order_of_first_occurrence(device, kind):
 
 
 @on_both
+def test_slices_do_not_each_bring_all_their_parents_data(device):
+    texts = pa.array([f"{number:0400}" for number in range(500)])
+    parents = [pa.table({"v": own.cast(pa.string_view()), "d": own.dictionary_encode()}) for own in (texts, texts[9:])]
+    source = pa.concat_tables(parent.slice(row, 1) for row in range(100) for parent in parents)
+    table = assert_same(wq.from_arrow(source, device), source)
+    assert table.nbytes < 1.5 * texts.nbytes
+    assert wq.from_arrow(parents[0][3:5].select(["v"]), device).nbytes < 1000
+
+
+@on_both
 def test_pandas_keeps_its_index_and_dtypes(device):
     columns = {"c": pandas.Categorical(["b", "a"], ordered=True), "i": pandas.array([1, None], "Int8")}
     frame = pandas.DataFrame(columns, index=pandas.Index(["x", "é"], name="key"))

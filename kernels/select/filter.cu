@@ -22,16 +22,23 @@ DEVICE u32 search_literals(u64 count, Relate relate) {
   return relation;
 }
 
+// An integer that sorts as the number does.
+DEVICE i64 sort_key(u64 bits, Repr repr, u32 width) {
+  const u64 sign = 1ull << (8 * width - 1), of_float = bits & sign ? sign - bits : bits;
+  return repr == Repr::Signed ? sign_extended(bits, width) : repr == Repr::Float ? of_float : bits ^ 1ull << 63;
+}
+
+DEVICE bool is_nan(u64 bits, Repr repr, u32 width) {
+  const u64 infinity = width == 8 ? 0x7ffull << 52 : width == 4 ? 0xffu << 23 : 0x1fu << 10;
+  return (repr == Repr::Float) & ((bits & ~(1ull << (8 * width - 1))) > infinity);
+}
+
 DEVICE u32 relate_number(const Term& term, u64 index) {
   const Repr repr = term.scalar.repr;
   const u32 width = term.scalar.width;
   const u64 bits = repr == Repr::Bit ? bit_at(term.values, index) : load_integer(term.values, index, width);
-  i64 key = repr == Repr::Signed ? sign_extended(bits, width) : bits ^ 1ull << 63;
-  if (repr == Repr::Float) {
-    const u64 sign = 1ull << (8 * width - 1), magnitude = bits & ~sign;
-    if (magnitude > (width == 8 ? 0x7ffull << 52 : width == 4 ? 0xffu << 23 : 0x1fu << 10)) return IS_UNORDERED;
-    key = bits & sign ? -magnitude : magnitude;
-  }
+  if (is_nan(bits, repr, width)) return IS_UNORDERED;
+  const i64 key = sort_key(bits, repr, width);
   return search_literals(term.num_literals, [&](u64 at) { return relation_of(key, (i64)term.literals[at]); });
 }
 
@@ -70,6 +77,56 @@ DEVICE u32 relate(const Term& term, u64 row) {
   return repr == Repr::Wide ? relate_wide(term, index) : relate_number(term, index);
 }
 
+// Those of the lane's `open` rows that pass. With no branch between them, eight loads are in flight together.
+template <class Passes>
+DEVICE u32 test_eagerly(u64 first, u32 open, Passes passes) {
+  u32 passed = 0;
+#pragma unroll 1
+  for (u32 start = 0; start < 32 && open >> start; start += 8) {
+#pragma unroll
+    for (u32 turn = start; turn < start + 8; turn++) {
+      passed |= (u32)passes(first + (open >> turn & 1 ? 32 * turn + lane_id() : 0)) << turn;
+    }
+  }
+  return open & passed;
+}
+
+template <class Bits>
+DEVICE u32 compare_numbers(const Term& term, u64 first, u32 open) {
+  const Span<Bits> values = term.values.as<Bits>();
+  const i64 literal = term.literals[0];
+  return test_eagerly(first, open, [&](u64 row) {
+    const u64 bits = values[row];
+    const u32 relation = relation_of(sort_key(bits, term.scalar.repr, sizeof(Bits)), literal);
+    return ((is_nan(bits, term.scalar.repr, sizeof(Bits)) ? IS_UNORDERED : relation) & term.passes) != 0;
+  });
+}
+
+DEVICE u32 compare_decimals(const Term& term, u64 first, u32 open) {
+  const Span<u64> words = term.values.as<u64>();
+  const u64 low = term.literals[0], high = term.literals[1];
+  return test_eagerly(first, open, [&](u64 row) {
+    const u32 of_low = relation_of(words[2 * row], low), of_high = relation_of((i64)words[2 * row + 1], (i64)high);
+    return ((of_high == IS_EQUAL ? of_low : of_high) & term.passes) != 0;
+  });
+}
+
+// Those of the lane's `open` rows that pass. A column of common numbers against one literal has loops of its own.
+DEVICE u32 test_rows(const Term& term, u64 first, u32 open) {
+  const u32 width = term.scalar.width;
+  const bool is_number = term.scalar.repr != Repr::Text && term.scalar.repr != Repr::FixedText;
+  const bool is_direct = term.bitmaps.size == 0 && term.rows.index_bytes == 0 && !(term.passes & IS_NULL);
+  if (term.num_literals == 1 && is_number && is_direct && width >= 4 && width <= 16) {
+    if (term.validity.size) open = test_eagerly(first, open, [&](u64 row) { return bit_at(term.validity, row); });
+    if (width == 16) return compare_decimals(term, first, open);
+    return width == 8 ? compare_numbers<u64>(term, first, open) : compare_numbers<u32>(term, first, open);
+  }
+  for (u32 turn = 0; turn < 32 && open >> turn; turn++) {
+    if (open >> turn & 1 && !(relate(term, first + 32 * turn + lane_id()) & term.passes)) open ^= 1u << turn;
+  }
+  return open;
+}
+
 // Grid: a warp for each tile of rows. A lane has every 32nd row, and reads no value of one that is decided.
 KERNEL(TILE_THREADS) match_rows(const Batch<MatchJob> batch) {
   const auto work = warp_tile(batch);
@@ -80,9 +137,7 @@ KERNEL(TILE_THREADS) match_rows(const Batch<MatchJob> batch) {
   u32 passed = 0, open = own_rows;
   for (u32 index = 0; index < job.terms.size; index++) {
     const Term term = job.terms[index];
-    for (u32 turn = 0; 32 * turn < count; turn++) {
-      if (open >> turn & 1 && !(relate(term, first + 32 * turn + lane_id()) & term.passes)) open ^= 1u << turn;
-    }
+    open = test_rows(term, first, open);
     if (term.ends_clause) passed |= open, open = own_rows & ~passed;
   }
   u32 own = 0, total = 0;

@@ -146,16 +146,16 @@ fn join_offsets(pass: &mut Pass, parts: &[&Array], array: &mut Array, end: fn(&A
 }
 
 fn join_codes(pass: &mut Pass, parts: &[&Array], mut array: Array, unified: Unified) -> Result<Array> {
-    let Unified { entries, mut new_codes } = unified;
+    let Unified { entries, new_codes } = unified;
     array.field = retyped(&array.field, type_for_codes(array.data_type(), entries.len));
     let wide = width(&array);
     array.buffers.push(pass.buffer(array.len * wide)?);
-    for (part, first) in placed(parts) {
+    for (index, (part, first)) in placed(parts).enumerate() {
         let (to, num_entries) = (array.part(0).slice(first * wide, part.len * wide), part.children[0].len);
-        match &mut new_codes {
+        match &new_codes {
             Some(new_codes) => {
                 let codes = RowList::of_indices(part.part(0), width(part), num_entries);
-                pass.gather_items(codes, new_codes.take(num_entries).cast(), 8, to, wide);
+                pass.gather_items(codes, new_codes[index].cast(), 8, to, wide);
             }
             None => pass.rebase(part.part(0), width(part), to, wide, 0),
         }

@@ -69,9 +69,20 @@ pub unsafe fn import(
                 .collect(),
         )?;
         arrays.iter_mut().for_each(Array::settle);
-        super::compact(pass, &mut arrays, |layout| matches!(layout, Layout::Lists { has_sizes: true, .. }))?;
+        super::compact(pass, &mut arrays, is_loose)?;
         Ok(arrays)
     })
+}
+
+/// A slice of string views brings all its parent's data, which every upload would carry along.
+fn is_loose(array: &Array) -> bool {
+    match (array.layout(), &array.buffers[..]) {
+        (Layout::Views, [Buffer::Host(views), data @ ..]) => {
+            let used: u64 = views.typed_data::<u32>().iter().step_by(4).map(|&size| u64::from(size)).sum();
+            data.iter().map(Buffer::len).sum::<u64>() > 2 * used + (64 << 10)
+        }
+        (layout, _) => matches!(layout, Layout::Lists { has_sizes: true, .. }),
+    }
 }
 
 /// The array with the rows before its offset.

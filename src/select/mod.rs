@@ -75,19 +75,15 @@ pub fn take_by(table: &Table, indices: &Array, meter: &Arc<Meter>) -> Result<Opt
         pass.queue
             .convert_numbers
             .push((ConvertJob { numbers, axes: Span::EMPTY, to: wide, pad: 0, scalar, word }, len));
-        pass.wait()?;
         let rows = RowList { validity: indices.bitmap(), ..RowList::of_indices(wide, 8, table.num_rows) };
         pass.gather_bits(rows, Span::EMPTY, found, len, word + 1);
         let has_gaps = indices.null_count > 0;
         let nullable = |field: &FieldRef| Arc::new((**field).clone().with_nullable(true));
         let fields =
             if has_gaps { table.schema.fields.iter().map(nullable).collect() } else { table.schema.fields.clone() };
-        if pass.word(word) > 0 {
-            return Ok(None);
-        }
         let taken = gather_table(pass, table, &fields, Selection { rows, len, has_gaps }, Mode::Take)?;
         pass.wait()?;
-        Ok((pass.word(word + 1) == indices.null_count).then_some(taken))
+        Ok((pass.word(word) == 0 && pass.word(word + 1) == indices.null_count).then_some(taken))
     })
 }
 
@@ -101,18 +97,22 @@ pub fn slice(table: &Table, rows: Range<u64>, meter: &Arc<Meter>) -> Result<Tabl
     Pass::run(table.location, meter, |pass| {
         slice::narrow(pass, columns.iter_mut().map(|array| slice::Cut { array, skips: None, first, len }).collect())?;
         columns.iter_mut().for_each(Array::settle);
-        compact(pass, &mut columns, |layout| layout == Layout::Views)
+        compact(pass, &mut columns, has_views)
     })?;
     Ok(table.with_columns(columns, len))
 }
 
 /// At least one table, all in one place. Their types may differ in the widths of offsets and codes. A single table is
-/// shared, and so are the data of views and a dictionary that all have in common.
+/// shared, and so is a dictionary that all have in common.
 pub fn concat(tables: &[Table], meter: &Arc<Meter>) -> Result<Table> {
     let [first, _, ..] = tables else { return Ok(tables[0].clone()) };
     let parts = |index| tables.iter().map(|table| &table.columns[index]).collect();
     let columns: Vec<_> = (0..first.columns.len()).map(parts).collect();
-    let joined = Pass::run(first.location, meter, |pass| concat::concat(pass, &columns))?;
+    let joined = Pass::run(first.location, meter, |pass| {
+        let mut joined = concat::concat(pass, &columns)?;
+        // Parts that are slices of one array would each bring all its data.
+        compact(pass, &mut joined, has_views).map(|()| joined)
+    })?;
     Ok(first.with_columns(joined, tables.iter().map(|table| table.num_rows).sum()))
 }
 
@@ -136,11 +136,15 @@ fn gather_table(pass: &mut Pass, table: &Table, fields: &Fields, selection: Sele
     Ok(table.with_columns(gather(pass, requests.collect(), mode)?, selection.len))
 }
 
-/// Replaces the topmost nodes of some layout with copies that hold only their own rows, in order.
-fn compact(pass: &mut Pass, arrays: &mut [Array], is_loose: fn(Layout) -> bool) -> Result<()> {
-    fn find<'a>(arrays: &'a mut [Array], is_loose: fn(Layout) -> bool, found: &mut Vec<&'a mut Array>) {
+fn has_views(array: &Array) -> bool {
+    array.layout() == Layout::Views
+}
+
+/// Replaces the topmost loose nodes with copies that hold only their own rows, in order.
+fn compact(pass: &mut Pass, arrays: &mut [Array], is_loose: fn(&Array) -> bool) -> Result<()> {
+    fn find<'a>(arrays: &'a mut [Array], is_loose: fn(&Array) -> bool, found: &mut Vec<&'a mut Array>) {
         for array in arrays {
-            if is_loose(array.layout()) { found.push(array) } else { find(&mut array.children, is_loose, found) }
+            if is_loose(array) { found.push(array) } else { find(&mut array.children, is_loose, found) }
         }
     }
     let mut loose = Vec::new();

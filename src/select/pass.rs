@@ -60,9 +60,9 @@ queue! {
     place_extents(PlaceExtentsJob): TILE_VALUES;
     copy_extents(CopyExtentsJob): TILE_BYTES;
     make_views(MakeViewsJob): TILE_VALUES;
+    convert_numbers(ConvertJob): TILE_VALUES;
     gather_bits(GatherBitsJob): TILE_VALUES;
     gather_rows(GatherJob): GATHER_UNITS;
-    convert_numbers(ConvertJob): TILE_VALUES;
     convert_bands(BandJob): TILE_VALUES;
     rescale_numbers(RescaleJob): TILE_VALUES;
     find_extents(ExtentsJob): TILE_VALUES;

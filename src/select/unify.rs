@@ -1,6 +1,7 @@
 //! Merges dictionaries, and keeps the order of first occurrence.
 
 use arrow_schema::DataType;
+use indexmap::IndexMap;
 
 use super::concat::concat;
 use super::filter::Mask;
@@ -14,32 +15,36 @@ use crate::table::{Array, Layout, retyped};
 
 pub struct Unified {
     pub entries: Array,
-    /// For the entries of all parts, one after the other. Without them, the codes stay.
-    pub new_codes: Option<Span<u64>>,
+    /// For the entries of each part. Without them, the codes stay.
+    pub new_codes: Option<Vec<Span<u64>>>,
 }
 
-/// Each group has the dictionaries of one column's parts.
+/// Each group has the dictionaries of one column's parts, many of which may be the same memory.
 pub fn unify(pass: &mut Pass, groups: Vec<Vec<&Array>>) -> Result<Vec<Unified>> {
-    let is_shared = |group: &[&Array]| group.iter().all(|part| is_same_memory(part, group[0]));
-    let differing: Vec<_> = groups.iter().filter(|group| !is_shared(group)).cloned().collect();
+    let distinct: Vec<IndexMap<_, _>> =
+        groups.iter().map(|group| group.iter().map(|&part| (identity(part), part)).collect()).collect();
+    let differing = distinct.iter().filter(|parts| parts.len() > 1).map(|parts| parts.values().copied().collect());
+    let differing: Vec<_> = differing.collect();
     let mut merged = if differing.is_empty() { Vec::new() } else { merge(pass, &differing)? }.into_iter();
-    let unified = groups.iter().map(|group| match is_shared(group) {
-        true => Unified { entries: group[0].clone(), new_codes: None },
-        false => merged.next().expect("one for each group"),
+    let unified = groups.iter().zip(&distinct).map(|(group, distinct)| {
+        if distinct.len() == 1 {
+            return Unified { entries: group[0].clone(), new_codes: None };
+        }
+        let (entries, mut codes) = merged.next().expect("one for each group");
+        let codes: IndexMap<_, _> = distinct.iter().map(|(key, part)| (key, codes.take(part.len))).collect();
+        Unified { entries, new_codes: Some(group.iter().map(|part| codes[&&identity(part)]).collect()) }
     });
     Ok(unified.collect())
 }
 
-fn is_same_memory(a: &Array, b: &Array) -> bool {
-    let addresses = |array: &Array| {
-        let mut addresses = vec![array.len];
-        array.for_each_buffer(&mut |buffer| addresses.push(buffer.address()));
-        addresses
-    };
-    addresses(a) == addresses(b)
+fn identity(array: &Array) -> Vec<u64> {
+    let mut addresses = vec![array.len];
+    array.for_each_buffer(&mut |buffer| addresses.push(buffer.address()));
+    addresses
 }
 
-fn merge(pass: &mut Pass, groups: &[Vec<&Array>]) -> Result<Vec<Unified>> {
+/// Each group's distinct entries, and the new codes of all its entries.
+fn merge(pass: &mut Pass, groups: &[Vec<&Array>]) -> Result<Vec<(Array, Span<u64>)>> {
     let joined = concat(pass, groups)?;
     pass.wait()?;
     // Entries are compared as bytes. Those that have none, or may be null, all stay.
@@ -72,10 +77,10 @@ fn merge(pass: &mut Pass, groups: &[Vec<&Array>]) -> Result<Vec<Unified>> {
             pass.write_ramps(codes.cast(), 8, &[[0, 0]], 1)?;
         }
         requests.push((Some(entries), entries.field.clone(), selection));
-        new_codes.push(Some(codes));
+        new_codes.push(codes);
     }
     let distinct = gather(pass, requests, Mode::Take)?;
-    Ok(distinct.into_iter().zip(new_codes).map(|(entries, new_codes)| Unified { entries, new_codes }).collect())
+    Ok(distinct.into_iter().zip(new_codes).collect())
 }
 
 /// For each entry the first that equals it, and a mask of those firsts.

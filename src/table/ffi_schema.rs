@@ -128,10 +128,9 @@ impl ArrowSchema {
                 Dictionary(index.into(), values.to_field()?.data_type().clone().into())
             }
             (Some(data_type), None) => data_type,
-            _ => bail!(
-                Unsupported,
-                "{name:?} has the Arrow format {format:?}; unions and run-end encoding must be cast first"
-            ),
+            _ => {
+                bail!(Unsupported, "{name:?} has the Arrow format {format:?}, which Parquet cannot hold; cast it first")
+            }
         };
         let field = Field::new(name, data_type, self.flags & 2 > 0).with_dict_is_ordered(self.flags & 1 > 0);
         Ok(field.with_metadata(self.pairs()))
