@@ -32,6 +32,9 @@ def warm_up(device: Device = None, *, wait: bool = False) -> None:
     Args:
         device: As for `read_parquet`. With None and no GPU, nothing happens.
         wait: Whether to return only when it is done. Otherwise a background thread does it.
+
+    Example:
+        >>> wq.warm_up(wait=True)
     """
     _native.warm_up(device_name(device), wait)
 
@@ -41,12 +44,22 @@ def release_memory(*, pinned: bool = True) -> None:
 
     Args:
         pinned: Whether the pinned staging memory goes too. The next large read pins it again.
+
+    Example:
+        >>> wq.release_memory()
+        >>> wq.memory_info().pinned_bytes
+        0
     """
     _native.release_memory(pinned)
 
 
 class MemoryInfo:
-    """The bytes that warpquet holds, over all devices."""
+    """The bytes that warpquet holds, over all devices.
+
+    Example:
+        >>> wq.MemoryInfo(4096, 0, 2097152)
+        MemoryInfo(device_bytes_in_use=4096, device_bytes_cached=0, pinned_bytes=2097152)
+    """
 
     def __init__(self, device_bytes_in_use: int, device_bytes_cached: int, pinned_bytes: int) -> None:
         self.device_bytes_in_use = device_bytes_in_use
@@ -58,5 +71,11 @@ class MemoryInfo:
 
 
 def memory_info() -> MemoryInfo:
-    """The memory that warpquet holds now. Asking does not start CUDA."""
+    """The memory that warpquet holds now. Asking does not start CUDA.
+
+    Example:
+        >>> table = wq.read_parquet("sales.parquet")
+        >>> table.device == "cpu" or wq.memory_info().device_bytes_in_use >= table.nbytes
+        True
+    """
     return MemoryInfo(*_native.memory_info())
