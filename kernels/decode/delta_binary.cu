@@ -30,7 +30,9 @@ DEVICE u32 block_size(const Deltas& stream, u32 position, u32 count) {
   return needed_end <= stream.bytes.size ? min(end, stream.bytes.size) - position : 0;
 }
 
-// Reads the stream at the front of `stream.bytes`, and returns its size, or NONE.
+constexpr u32 TOO_LARGE = NONE - 1;
+
+// Reads the stream at the front of `stream.bytes`, and returns its size, or NONE, or TOO_LARGE.
 DEVICE u32 index_stream(Chain<RUN_THREADS>& chain, Deltas& stream, u32 max_count) {
   u32 start = 0;
   u64 block_values, miniblocks, count, first_value;
@@ -39,6 +41,7 @@ DEVICE u32 index_stream(Chain<RUN_THREADS>& chain, Deltas& stream, u32 max_count
       block_values - 1 >= 1u << 30 || miniblocks - 1 >= block_values || block_values % (miniblocks * 8)) {
     return NONE;
   }
+  if (miniblocks > MOST_MINIBLOCKS) return TOO_LARGE;
   stream.block_values = block_values;
   stream.miniblocks = miniblocks;
   stream.count = count;
@@ -73,6 +76,7 @@ KERNEL(RUN_THREADS) index_deltas(const Batch<DeltaJob> batch) {
     Deltas stream = job->streams[index];
     stream.bytes = rest;
     const u32 size = index_stream(chain, stream, page.num_levels);
+    if (size == TOO_LARGE) return fail(batch, job->page, Fault::DeltaTooLarge);
     if (size == NONE || (index && stream.count != count)) return fail(batch, job->page, Fault::DeltaHeader);
     __syncthreads();
     if (threadIdx.x == 0) job->streams[index] = stream;

@@ -7,8 +7,8 @@ DEVICE Bytes entry_at(const UnifyJob& job, u32 entry) {
   return job.entry_bytes.slice(job.entry_offsets[entry], job.entry_offsets[entry + 1] - job.entry_offsets[entry]);
 }
 
-DEVICE u64 hash_bytes(Bytes text) {
-  u64 hash = 0xcbf29ce484222325;  // FNV-1a
+DEVICE u64 hash_bytes(Bytes text, u64 seed) {
+  u64 hash = seed;  // FNV-1a
   for (u32 i = 0; i < text.size; i++) hash = (hash ^ text[i]) * 0x100000001b3;
   return hash ^ hash >> 32;
 }
@@ -35,7 +35,7 @@ KERNEL(TILE_THREADS) hash_entries(const Batch<UnifyJob> batch) {
   for_each_index(batch, num_entries, [](const UnifyJob& job, u32 entry) {
     const Bytes text = entry_at(job, entry);
     const u64 mask = job.table.size - 1;
-    u64 cell = hash_bytes(text) & mask;
+    u64 cell = hash_bytes(text, job.seed) & mask;
     for (;; cell = (cell + 1) & mask) {
       const u32 holder = atomicCAS(&job.table[cell], NONE, entry);
       if (holder == NONE) break;

@@ -120,6 +120,16 @@ impl Stream {
         call!(cuMemsetD8Async(to.address, byte, to.len as usize, self.raw().0))
     }
 
+    /// Neighbours merge their bits into the words of a fresh bitmap, which initcheck would take for a fault. So the
+    /// debug build fills it with poison first.
+    pub fn poison_bitmap(&self, bitmap: Span<u8>) -> Result<()> {
+        if cfg!(feature = "bounds-checks") && bitmap.len > 0 {
+            self.fill(bitmap, 0xcc)?;
+            self.wait(Wait::Spin)?;
+        }
+        Ok(())
+    }
+
     /// The `CUstream`, which a DLPack producer makes wait for its own work.
     pub fn handle(&self) -> usize {
         self.raw().0.addr()

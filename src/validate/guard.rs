@@ -25,6 +25,9 @@ pub struct PageGuard {
     has_strings: bool,
     /// Each row gets its own copy of its dictionary entry.
     copies_entries: bool,
+    /// Of values that the crate takes as fixed-length byte arrays, or else 0.
+    array_bytes: u32,
+    max_definition: u8,
     level_bits: u64,
     entry_sizes: Vec<u32>,
     longest_entry: u32,
@@ -41,6 +44,12 @@ impl PageGuard {
             is_text: has_strings && is_text(leaf),
             has_strings,
             copies_entries: has_strings && leaf.output != Output::Views,
+            array_bytes: if matches!(physical, Physical::INT96 | Physical::FIXED_LEN_BYTE_ARRAY) {
+                leaf.stride
+            } else {
+                0
+            },
+            max_definition: leaf.max_definition,
             level_bits: held_bits(leaf) + list_bits,
             entry_sizes: Vec::new(),
             longest_entry: 0,
@@ -73,6 +82,19 @@ impl PageGuard {
             Encoding::DELTA_LENGTH_BYTE_ARRAY | Encoding::DELTA_BYTE_ARRAY => self.admit_deltas(header, values),
             _ => Ok(()),
         }
+    }
+
+    /// The bytes after a page's last value that the crate would refuse. fastparquet ends each page with eight zeros.
+    pub fn padding(&self, header: &PageHeader, definition_runs: &[u8], values: &[u8]) -> usize {
+        if self.array_bytes == 0 || header.encoding != Encoding::PLAIN {
+            return 0;
+        }
+        let (num_levels, max) = (header.num_levels.into(), self.max_definition);
+        let num_values = match definition_runs {
+            [] => num_levels,
+            runs => sum_runs(runs, max.ilog2() as u8 + 1, num_levels, |level| u64::from(level == u32::from(max))),
+        };
+        values.len().saturating_sub((num_values * u64::from(self.array_bytes)) as usize)
     }
 
     fn admit_deltas(&mut self, header: &PageHeader, values: &[u8]) -> Result<()> {

@@ -7,6 +7,5 @@ mod room;
 mod text;
 
 pub use guard::PageGuard;
-pub use integers::sum_runs;
 pub use room::{check_room, make_host_room, no_host_room, out_of_memory};
 pub use text::{TextChecks, invalid_text};

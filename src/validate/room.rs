@@ -15,6 +15,12 @@ use crate::scan::{Chunk, Output};
 const LEAST_ALLOWANCE: u64 = 64 << 20;
 static ALLOWANCE: AtomicU64 = AtomicU64::new(LEAST_ALLOWANCE);
 
+// SAFETY: this is the signature in mimalloc.h, and the global allocator links the library.
+unsafe extern "C" {
+    /// Hands freed memory back to the system, which counts it as used until then.
+    safe fn mi_collect(force: bool);
+}
+
 pub fn out_of_memory(cause: impl Display) -> Error {
     Error::OutOfMemory(format!(
         "{cause}; read fewer columns or row groups at a time, or stream them with scan_parquet(...).batches()"
@@ -63,15 +69,26 @@ pub(super) fn make_growing_room(num_bytes: u64, address_bytes: u64) -> Result<()
     if ALLOWANCE.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(num_bytes)).is_ok() {
         return Ok(());
     }
-    let can_map = || Vec::<u8>::new().try_reserve_exact(address_bytes.saturating_add(2 * LEAST_ALLOWANCE) as usize);
     let is_capped = has_address_limit();
-    if is_capped && std::hint::black_box(can_map()).is_err() {
+    if is_capped && !can_map(address_bytes.saturating_add(2 * LEAST_ALLOWANCE)) {
         return Err(no_host_room(address_bytes));
     }
-    let spare = available_bytes().checked_sub(num_bytes).filter(|&spare| spare >= LEAST_ALLOWANCE);
+    let spare = || available_bytes().checked_sub(num_bytes).filter(|&spare| spare >= LEAST_ALLOWANCE);
+    let spare = spare().or_else(|| {
+        mi_collect(true);
+        spare()
+    });
     let spare = spare.ok_or_else(|| no_host_room(num_bytes))?;
     ALLOWANCE.store(if is_capped { LEAST_ALLOWANCE / 2 } else { spare / 8 }, Relaxed);
     Ok(())
+}
+
+fn can_map(num_bytes: u64) -> bool {
+    let mut probe = Vec::<u8>::new();
+    let is_mapped = probe.try_reserve_exact(num_bytes as usize).is_ok();
+    // The compiler would otherwise assume that an unused allocation succeeds.
+    std::hint::black_box(probe);
+    is_mapped
 }
 
 fn has_address_limit() -> bool {

@@ -471,6 +471,8 @@ pub struct UnifyJob {
     pub codes: Span<u8>,
     pub offsets: Span<u8>,
     pub data: Span<u8>,
+    /// Random, so that no file can be made whose entries all hash to one cell.
+    pub seed: u64,
     pub code_bytes: u32,
     pub offset_bytes: u32,
 }
