@@ -15,6 +15,11 @@ const ALIGNMENT: u64 = 256;
 pub trait Account: Send + Sync {
     fn charge(&self, num_bytes: u64) -> Result<()>;
     fn refund(&self, num_bytes: u64);
+
+    /// How much the pool may keep cached when it has to grow.
+    fn spare_bytes(&self) -> u64 {
+        u64::MAX
+    }
 }
 
 /// What one call has cost.
@@ -77,7 +82,8 @@ impl DeviceBuffer {
     pub(super) fn new(device: &'static Device, meter: &Arc<Meter>, num_bytes: u64) -> Result<Self> {
         let least = padded(num_bytes);
         meter.charge(least)?;
-        let block = device.pool.allocate(device, least).inspect_err(|_| meter.refund(least))?;
+        let spare = meter.account.as_ref().map_or(u64::MAX, |account| account.spare_bytes());
+        let block = device.pool.allocate(device, least, spare).inspect_err(|_| meter.refund(least))?;
         meter.charge(block.num_bytes - least).inspect_err(|_| {
             device.free(block, false);
             meter.refund(least);

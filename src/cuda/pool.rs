@@ -54,6 +54,13 @@ impl Blocks {
         Some(block)
     }
 
+    /// One at random, since any rule by size would keep some stale sizes for ever.
+    fn take_any_beyond(&mut self, most_bytes: u64) -> Option<Block> {
+        let index = (self.free_bytes > most_bytes).then(|| fastrand::usize(..self.free.len()))?;
+        let block = *self.free.iter().nth(index)?;
+        self.take_best_fit(block.num_bytes)
+    }
+
     fn lend(&mut self, block: Block) -> Block {
         self.bytes_in_use += block.num_bytes;
         self.most_bytes_in_use = self.most_bytes_in_use.max(self.bytes_in_use);
@@ -85,8 +92,8 @@ impl Pool {
         Ok(Self { raw, stream: new_stream()?, blocks: Mutex::default() })
     }
 
-    /// The block may be a little larger than was asked for.
-    pub fn allocate(&self, device: &Device, num_bytes: u64) -> Result<Block> {
+    /// The block may be a little larger than was asked for. The pool grows only with at most `most_cached` bytes idle.
+    pub fn allocate(&self, device: &Device, num_bytes: u64, most_cached: u64) -> Result<Block> {
         let mut blocks = self.blocks.lock();
         blocks.keep_those_past_their_fence();
         if let Some(block) = blocks.take_best_fit(num_bytes) {
@@ -94,7 +101,9 @@ impl Pool {
         }
         // Blocks of sizes that are no longer wanted must not pile up.
         let is_hoarding = blocks.free_bytes + blocks.bytes_in_use > 2 * blocks.most_bytes_in_use;
+        let surplus: Vec<_> = std::iter::from_fn(|| blocks.take_any_beyond(most_cached)).collect();
         drop(blocks);
+        surplus.into_iter().try_for_each(|block| call!(cuMemFreeAsync(block.address, self.stream.0)))?;
         if is_hoarding {
             self.return_free_blocks()?;
         }
