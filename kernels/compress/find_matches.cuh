@@ -140,9 +140,11 @@ struct MatchFinder {
   }
 
   // Finds how far the bytes agree on both sides of a candidate's start, within the lane's context.
-  DEVICE Candidate measure(Candidate candidate, u32 first, const Context<4>& own, const ScatteredContext& other) const {
+  DEVICE Candidate measure(Candidate candidate, u32 first, const Context<4>& own) const {
+    const Context<4> other(words, first - candidate.offset);
     u32 differences[5];
-    other.difference(own, differences);
+#pragma unroll
+    for (u32 i = 0; i < 5; i++) differences[i] = own.words[i] ^ other.words[i];
     const u32 shift = 8 * (candidate.start - first);
     const u32 behind = __clz(__funnelshift_r(differences[0], differences[1], shift)) / 8;
     const u32 ahead = equal_low_bytes(differences[1] & ~0u << shift, differences[2], differences[3], differences[4]);
@@ -157,30 +159,22 @@ struct MatchFinder {
     Candidate best = {}, second = {};
     look_up(first, own, best, second);
     if (first + LANE_BYTES <= covered || first + LANE_BYTES > stop) return {};
-    ScatteredContext source, second_source;
-    if (best.offset) {
-      const bool has_second = second.offset != best.offset;
-      source.load(words, first - best.offset);
-      if (has_second) second_source.load(words, first - second.offset);
-      best = measure(best, first, own, source);
-      if (has_second) {
-        second = measure(second, first, own, second_source);
-        if (second.end && (!best.end || second.end - second.start > best.end - best.start)) best = second;
-      }
+    if (best.offset) best = measure(best, first, own);
+    if (second.offset != best.offset) {
+      second = measure(second, first, own);
+      if (second.end && (!best.end || second.end - second.start > best.end - best.start)) best = second;
     }
     if (Rules::REPEATS_OFFSETS && first >= repeat) {
       const Context<2> earlier(words, first - repeat);
       Candidate repeated = {0, 0, repeat};
 #pragma unroll
       for (u32 i = 0; i < LANE_BYTES; i++) repeated.start = own.at(i) == earlier.at(i) ? first + i : repeated.start;
-      if (repeated.start) source.load(words, first - repeat), repeated = measure(repeated, first, own, source);
+      if (repeated.start) repeated = measure(repeated, first, own);
       if (repeated.end && repeated.end + 2 >= best.end) best = repeated;
     }
     if (best.end == first + 16) {
-      u32 differences[5];
-      source.load(words, best.end - best.offset);
-      source.difference(Context<4>(words, best.end), differences);
-      best.end = min(best.end + equal_low_bytes(differences[1], differences[2], differences[3], differences[4]), limit);
+      const uint4 a = words.load128(best.end), b = words.load128(best.end - best.offset);
+      best.end = min(best.end + equal_low_bytes(a.x ^ b.x, a.y ^ b.y, a.z ^ b.z, a.w ^ b.w), limit);
     }
     return best;
   }
@@ -221,7 +215,7 @@ struct MatchFinder {
     u32 link = lane_after(own.end), chain = 1u << lane;
     if (is_cut || link == 32 || !own.end) link = lane;
     chain |= 1u << link;
-    for (u32 round = 0; round < 5; round++) {
+    for (u32 links = 1; links + 1 < __popc(found); links *= 2) {
       chain |= __shfl_sync(ALL_LANES, chain, link);
       link = __shfl_sync(ALL_LANES, link, link);
     }
@@ -270,8 +264,8 @@ struct MatchFinder {
   }
 };
 
-// Shared memory holds four blocks, so the registers should too.
-#define FINDER_KERNEL extern "C" __global__ void __launch_bounds__(FRAGMENT_THREADS, 4)
+// Shared memory has room for four blocks.
+#define FINDER_KERNEL FRAGMENT_KERNEL(4)
 
 template <class Rules>
 DEVICE void find_matches(const Batch<CompressJob>& batch) {

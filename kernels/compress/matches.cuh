@@ -8,6 +8,9 @@
 
 constexpr u32 FRAGMENT_PIECES = FRAGMENT_BYTES / PIECE_BYTES;
 
+// A kernel with a block for each fragment, whose registers leave room for `blocks` on a multiprocessor.
+#define FRAGMENT_KERNEL(blocks) extern "C" __global__ void __launch_bounds__(FRAGMENT_THREADS, blocks)
+
 // `length` bytes from `start` in the page equal those `offset` before them.
 struct Match {
   u32 start, length, offset;

@@ -15,7 +15,8 @@ struct ZstdRules {
 
 FINDER_KERNEL find_zstd_matches(const Batch<CompressJob> batch) { find_matches<ZstdRules>(batch); }
 
-KERNEL(FRAGMENT_THREADS) size_zstd(const Batch<CompressJob> batch) {
+// Much of it is serial, so it gains more from further blocks than it loses by spilled registers.
+FRAGMENT_KERNEL(6) size_zstd(const Batch<CompressJob> batch) {
   __shared__ BlockPlanner planner;
   const auto work = block_tile(batch);
   if (!work) return;
