@@ -71,6 +71,10 @@ class Reader:
         return fields
 
 
+def footer_start(file):
+    return len(file) - 8 - struct.unpack("<I", file[-8:-4])[0]
+
+
 @dataclass
 class Parts:
     footer: dict
@@ -79,7 +83,7 @@ class Parts:
 
     @classmethod
     def of(cls, file):
-        footer, chunks = Reader(file, len(file) - 8 - struct.unpack("<I", file[-8:-4])[0]).value(12), []
+        footer, chunks = Reader(file, footer_start(file)).value(12), []
         for column in (chunk[3] for group in footer[4] for chunk in group[1]):
             reader = Reader(file, column.get(11, column[9]))
             end, pages = reader.position + column[7], []
@@ -204,6 +208,17 @@ def damaged_footer(rng, footer):
     if field in footer:
         return footer | {field: other_value(rng, footer[field])}
     return other_bytes(rng, thrift(footer)[1])
+
+
+def damaged_in_place(rng, file):
+    """This keeps statistics, indexes and bloom filters, which `Parts` leaves out."""
+    start = footer_start(file)
+    if rng.random() < 0.3:
+        return other_bytes(rng, file[:start], range(0, start, 50)).ljust(start)[:start] + file[start:]
+    footer = Reader(file, start).value(12)
+    return joined(
+        file[:start], footer | {4: other_value(rng, footer[4])} if rng.random() < 0.7 else damaged_footer(rng, footer)
+    )
 
 
 def damaged(rng, parts, footer_share):

@@ -6,6 +6,7 @@ An input depends only on its number. For a long run: `tests/simulator/run python
 import argparse
 import collections
 import functools
+import itertools
 import random
 import signal
 import zlib
@@ -14,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import warpquet as wq
 import zstandard
-from damage import Parts, damaged
+from damage import Parts, damaged, damaged_in_place
 from handmade import BIT_PACKED, BROTLI, GZIP, LZ4, LZ4_RAW, OPTIONAL, SNAPPY, ZSTD, compressed_bytes, one_column, page
 from oracle import random_array, written
 from streams import sample
@@ -96,9 +97,36 @@ def originals():
     return [Parts.of(file) for file, _ in weighted], list(np.cumsum([weight for _, weight in weighted]))
 
 
+@functools.cache
+def files_to_filter():
+    """With statistics, indexes and bloom filters, each with a value that it holds."""
+    rng, kinds = np.random.default_rng(0), [pa.int8(), pa.uint64(), pa.float32(), pa.string(), pa.decimal128(20, 2)]
+    options = {"row_group_size": 20, "write_page_index": True, "bloom_filter_options": {"c": {"ndv": 20}}}
+    arrays = [random_array(rng, kind, 40, 0.2, 9) for kind in [*kinds, pa.timestamp("s"), pa.binary(3)]]
+    return [(written({"c": array}, **options), array.drop_null()[0]) for array in arrays]
+
+
+def read_whole(file, **options):
+    return [wq.read_parquet(file, **options)]
+
+
+def read_in_batches(file, **options):
+    """The first few, as a damaged file may claim to have billions."""
+    return list(itertools.islice(wq.scan_parquet(file, **options).batches(64), 6))
+
+
 def numbered_input(number, engine):
+    """A function that reads tables from one damaged file."""
     rng, (parts, weights) = random.Random(number), originals()
-    return damaged(rng, rng.choices(parts, cum_weights=weights)[0], footer_share=0.1 if engine == "gpu" else 0.4)
+    if rng.random() < 0.1:
+        file, value = rng.choice(files_to_filter())
+        file, options = damaged_in_place(rng, file), {"filters": [("c", rng.choice(["==", "<", "!="]), value)]}
+    else:
+        file = damaged(rng, rng.choices(parts, cum_weights=weights)[0], footer_share=0.1 if engine == "gpu" else 0.4)
+        options = rng.choices([{}, {"skip_rows": rng.randrange(200), "nrows": 30}, None], [17, 2, 1])[0]
+    if options is None:
+        return functools.partial(read_in_batches, file)
+    return functools.partial(read_whole, file, **options)
 
 
 def validate(table):
@@ -110,26 +138,32 @@ def validate(table):
             raise
 
 
-def read(file, engine):
-    """A valid table, or the error."""
+def outcome(read, engine):
+    """Valid tables, or the error."""
     try:
-        table = wq.read_parquet(file, engine=engine, device="cuda" if engine == "gpu" else "cpu").to_arrow()
+        tables = [table.to_arrow() for table in read(engine=engine, device="cuda" if engine == "gpu" else "cpu")]
     except (wq.CorruptFileError, wq.UnsupportedError, wq.LimitError, wq.OutOfMemoryError) as error:
         return error
-    validate(table)
-    return table
+    except (KeyError, TypeError) as error:
+        # Damage to a column's name or type makes a filter on it a wrong argument.
+        if "filters" in read.keywords and not isinstance(error, pa.ArrowException):
+            return error
+        raise
+    for table in tables:
+        validate(table)
+    return tables
 
 
 def try_input(number, engine):
     """Says how the read ended."""
-    file = numbered_input(number, engine)
-    result = read(file, engine)
-    if not isinstance(result, pa.Table):
-        return type(result).__name__
-    if engine == "gpu" and isinstance(other := read(file, "cpu"), pa.Table):
-        assert difference(result, other) is None, f"the engines disagree on input {number}"
-        return "the same table from both engines"
-    return "a table"
+    read = numbered_input(number, engine)
+    tables = outcome(read, engine)
+    if isinstance(tables, Exception):
+        return type(tables).__name__
+    if engine == "gpu" and isinstance(others := outcome(read, "cpu"), list):
+        assert len(tables) == len(others) and not any(map(difference, tables, others)), f"input {number} differs"
+        return "the same from both engines"
+    return "valid"
 
 
 def main():
@@ -139,7 +173,7 @@ def main():
     parser.add_argument("count", type=int)
     parser.add_argument("--trail", type=argparse.FileType("wb", 0), help="a file that holds the current number")
     arguments, outcomes = parser.parse_args(), collections.Counter()
-    originals()
+    originals(), files_to_filter()
     for number in range(arguments.first, arguments.first + arguments.count):
         if arguments.trail:
             arguments.trail.seek(0)

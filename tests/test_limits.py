@@ -162,6 +162,23 @@ def test_the_limit_on_a_footer(tmp_path):
         wq.read_parquet(tmp_path / "sparse")
 
 
+def test_the_kernels_limit_on_miniblocks():
+    values = [value**2 for value in range(100)]
+    file = one_column([page(100, deltas(values, block=32 * 512, miniblocks=512), DELTA)], 100)
+    with pytest.raises(wq.UnsupportedError, match="256 miniblocks"):
+        wq.read_parquet(file, engine="gpu")
+    assert wq.read_parquet([file] * 99)["c"].to_arrow().to_pylist() == values * 99
+
+
+def test_the_limit_on_a_decimal(engine):
+    def decimal(num_bytes):
+        return one_column([page(1, prefixed((7).to_bytes(num_bytes)))], 1, BYTE_ARRAY, element={6: 5, 7: 0, 8: 9})
+
+    assert wq.read_parquet(decimal(256), engine=engine)["c"].to_arrow().to_pylist() == [7]
+    with pytest.raises(wq.CorruptFileError, match="wider than"):
+        wq.read_parquet(decimal(257), engine=engine)
+
+
 def nested(depth):
     data, footer = Parts.of(one_column([page(1, ints(7))], 1)).laid_out()
     root, leaf = footer[2]

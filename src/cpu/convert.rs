@@ -4,7 +4,7 @@ use arrow_array::Array;
 use arrow_array::cast::AsArray;
 
 use super::decode::Piece;
-use crate::cuda::abi::Conversion;
+use crate::cuda::abi::{Conversion, MOST_DECIMAL_BYTES};
 use crate::error::Result;
 use crate::scan::{decimal_too_wide, int96_out_of_range};
 
@@ -63,7 +63,7 @@ fn each_value(
 fn from_big_endian(stored: &[u8], to: &mut [u8]) -> Result<()> {
     let (excess, kept) = stored.split_at(stored.len().saturating_sub(to.len()));
     let sign = (*kept.first().ok_or_else(decimal_too_wide)? as i8 >> 7) as u8;
-    if excess.iter().any(|&byte| byte != sign) {
+    if stored.len() > MOST_DECIMAL_BYTES as usize || excess.iter().any(|&byte| byte != sign) {
         return Err(decimal_too_wide());
     }
     to.fill(sign);

@@ -12,7 +12,7 @@ use crate::error::{Error, Result, bail};
 use crate::scan::{Chunk, Encoding, PageHeader, PageKind, decompress_page};
 use crate::source::Window;
 use crate::table::HostMemory;
-use crate::validate::PageGuard;
+use crate::validate::{PageGuard, make_host_room};
 
 pub type StoredPage = (PageHeader, Bytes);
 
@@ -70,11 +70,13 @@ impl Pages {
             (page.0, plain_body(self.codec, page)?);
         let are_packed = match kind {
             PageKind::Dictionary => {
+                buf.truncate(buf.len() - self.guard.padding(&page.0, &[], &buf));
                 self.guard.admit(&page.0, &buf)?;
                 return Ok(Page::DictionaryPage { buf, num_values, encoding, is_sorted: false });
             }
             PageKind::V1 { packs_repetition, packs_definition } => [packs_repetition, packs_definition],
             PageKind::V2 { repetition_bytes, definition_bytes } => {
+                make_host_room(buf.len() as u64)?;
                 let mut body = Vec::with_capacity(buf.len() + 8);
                 for (size, max_level) in [repetition_bytes, definition_bytes].into_iter().zip(self.max_levels) {
                     let levels = buf.split_to(size as usize);
@@ -88,17 +90,19 @@ impl Pages {
                 [false; 2]
             }
         };
-        let mut level_bytes = 0;
+        let (mut last_runs, mut level_bytes) = (0, 0);
         for (is_packed, max_level) in are_packed.into_iter().zip(self.max_levels).filter(|&(_, max)| max > 0) {
             if is_packed {
                 buf = packed_levels_to_runs(&buf, level_bytes, num_values, max_level)?;
             }
+            last_runs = level_bytes + 4;
             level_bytes +=
                 4 + u32::from_le_bytes(*buf[level_bytes..].first_chunk().ok_or_else(levels_too_long)?) as usize;
             if level_bytes > buf.len() {
                 return Err(levels_too_long());
             }
         }
+        buf.truncate(buf.len() - self.guard.padding(&page.0, &buf[last_runs..level_bytes], &buf[level_bytes..]));
         self.check_values(encoding, &buf[level_bytes..])?;
         self.guard.admit(&page.0, &buf[level_bytes..])?;
         // A page of nulls may have no value bytes at all, not even the header of its encoding.
@@ -124,6 +128,7 @@ fn levels_too_long() -> Error {
 fn packed_levels_to_runs(body: &[u8], start: usize, count: u32, max_level: u8) -> Result<Bytes> {
     let (count, width) = (count as usize, max_level.ilog2() as usize + 1);
     let (packed, rest) = body[start..].split_at_checked((count * width).div_ceil(8)).ok_or_else(levels_too_long)?;
+    make_host_room((6 * count + rest.len()) as u64)?;
     let level = |index: usize| {
         (index * width..(index + 1) * width).fold(0, |level, bit| level << 1 | packed[bit / 8] >> (7 - bit % 8) & 1)
     };

@@ -27,6 +27,7 @@ pub fn unify(scan: &Scan, columns: Vec<(&Leaf, &mut Decoded)>, slabs: &mut Slabs
             firsts: work.scratch(entries.len)?,
             ranks: work.scratch(entries.len)?,
             byte_ends: work.scratch(entries.len)?,
+            seed: fastrand::u64(..),
             ..Default::default()
         };
         fill(&mut empty_tables, job.table.cast(), u64::MAX);

@@ -38,7 +38,8 @@ fn describe(fault: Fault, chunk: &Chunk) -> Error {
         Fault::DecimalWidth => return scan::decimal_too_wide(),
         Fault::Utf8 => return crate::validate::invalid_text(),
         Fault::DeltaTooLarge => {
-            return Error::Unsupported("the kernels take no page with 2 GiB of strings; pass engine=\"auto\"".into());
+            let limits = "2 GiB of strings, or over 256 miniblocks in a block";
+            return Error::Unsupported(format!("the kernels take no page with {limits}; pass engine=\"auto\""));
         }
         Fault::LevelLength => "the levels are longer than their page",
         Fault::TooFewLevels => "the page holds fewer levels than its header says",

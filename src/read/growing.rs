@@ -24,6 +24,14 @@ pub fn move_items(moves: &mut Jobs<MoveJob>, movement: Movement, from: Span<u8>,
     moves.push_tiled(MoveJob { from, to, first, count, movement, reserved: 0 }, count, TILE_BYTES);
 }
 
+fn take(slabs: &mut Slabs, stream: &Stream, count: u64, width: u32) -> Result<DeviceBuffer> {
+    let buffer = slabs.take(stream, num_bytes(count, width))?;
+    if width == BITS {
+        stream.poison_bitmap(buffer.span)?;
+    }
+    Ok(buffer)
+}
+
 fn exact(mut buffer: DeviceBuffer, len: u64, width: u32) -> Buffer {
     buffer.span = buffer.span.slice(0, if width == BITS { len.div_ceil(8) } else { num_bytes(len, width) });
     Buffer::Device(buffer)
@@ -76,7 +84,7 @@ impl Growing {
         let Growth { written, needed, expected } = growth;
         if !self.segments.last().is_some_and(|last| last.capacity >= needed && last.width == width) {
             let mut segment = |capacity: u64| {
-                let buffer = slabs.take(stream, num_bytes(capacity - Segment::base(written), width))?;
+                let buffer = take(slabs, stream, capacity - Segment::base(written), width)?;
                 Ok(Segment { buffer, width, first: written, capacity })
             };
             // A wide table has many of these, and nearly all have one segment.
@@ -109,7 +117,7 @@ impl Growing {
         work: &mut Work,
     ) -> Result<Buffer> {
         let width = self.segments.last().map_or(width, |last| last.width);
-        let joined = slabs.take(work.stream, num_bytes(len, width))?;
+        let joined = take(slabs, work.stream, len, width)?;
         if self.segments.is_empty() {
             fill(moves, joined.span, 0);
         }
