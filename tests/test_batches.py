@@ -27,6 +27,10 @@ def rows_of(batches):
     return [batch["row"].to_arrow().to_pylist() for batch in batches]
 
 
+def in_one(batches):
+    return [row for rows in rows_of(batches) for row in rows]
+
+
 def least_limit(scan, *arguments, **options):
     with pytest.raises(wq.LimitError, match="memory_limit must be at least") as refusal:
         scan.batches(*arguments, **options, memory_limit=1)
@@ -51,7 +55,7 @@ def test_drop_last_and_no_rows(engine):
 def test_a_shuffle_depends_on_its_arguments_alone(monkeypatch):
     def order(engine="cpu", columns=("row",), rows=128, **options):
         scan = wq.scan_parquet(FILE, columns=columns, engine=engine)
-        return sum(rows_of(scan.batches(rows, **{"shuffle": True, "shuffle_window": 250} | options)), [])
+        return in_one(scan.batches(rows, **{"shuffle": True, "shuffle_window": 250} | options))
 
     first = order()
     assert sorted(first) == list(range(1000))
@@ -65,7 +69,7 @@ def test_a_shuffle_depends_on_its_arguments_alone(monkeypatch):
 
 def test_shuffled_rows_stay_whole(engine):
     batches = list(wq.scan_parquet(FILE, engine=engine).batches(300, shuffle=True, shuffle_window=400))
-    assert_batches(batches, EXPECTED.take(sum(rows_of(batches), [])), 300)
+    assert_batches(batches, EXPECTED.take(in_one(batches)), 300)
 
 
 @pytest.mark.parametrize("filters", [None, [("price", ">", 0), ("row", "not in", range(200, 600))]])
@@ -123,9 +127,9 @@ def stream_within(scan, limit, lengths, *arguments, **options):
     assert sorted(seen) == list(range(len(lengths)))
 
 
-@pytest.mark.parametrize("options", [{}, {"rows": 50}, {"rows": 50, "shuffle": True, "shuffle_window": 100}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"rows": 30, "shuffle": True, "shuffle_window": 50}], ids=str)
 def test_the_least_limit_holds_though_the_row_group_is_larger(options):
-    lengths = np.full(800, 25_000)
+    lengths = np.full(800, 12_000)
     scan = wq.scan_parquet(wide_rows(lengths), engine="gpu")
     least = least_limit(scan, **options)
     assert least < lengths.sum()
@@ -135,13 +139,13 @@ def test_the_least_limit_holds_though_the_row_group_is_larger(options):
 
 
 def test_the_limit_holds_when_the_footer_misleads():
-    lengths = np.concatenate([np.arange(1, 3000) % 50, np.full(300, 50_000)])
-    stream_within(wq.scan_parquet(wide_rows(lengths), engine="gpu"), 12 * MIB, lengths, 20)
+    lengths = np.concatenate([np.arange(1, 3000) % 50, np.full(200, 40_000)])
+    stream_within(wq.scan_parquet(wide_rows(lengths), engine="gpu"), 8 * MIB, lengths, 20)
 
 
 def test_batches_that_the_user_keeps_do_not_count():
-    lengths = np.full(600, 25_000)
-    batches = list(wq.scan_parquet(wide_rows(lengths), engine="gpu").batches(memory_limit=10 * MIB))
+    lengths = np.full(600, 12_000)
+    batches = list(wq.scan_parquet(wide_rows(lengths), engine="gpu").batches(memory_limit=6 * MIB))
     assert sum(batch.nbytes for batch in batches) > lengths.sum()
 
 

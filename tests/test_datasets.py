@@ -35,7 +35,7 @@ def hive(tmp_path):
     ids=str,
 )
 def test_keys_are_pyarrows(engine, tmp_path, paths):
-    expected = pq.read_table(folder(tmp_path, dict.fromkeys(paths, {"x": [1, 2]})))
+    expected = pq.read_table(folder(tmp_path, {path: {"x": [1, 2]} for path in paths}))
     actual = wq.read_parquet(tmp_path, engine=engine).to_arrow()
     assert (actual.schema, actual.to_pydict()) == (expected.schema, expected.to_pydict())
 

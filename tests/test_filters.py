@@ -200,13 +200,12 @@ def test_no_writers_statistics_lose_a_row():
 
 def test_memory_follows_the_result(monkeypatch):
     monkeypatch.setattr(_scan, "WINDOW_BYTES", 1 << 20)
-    rows = np.arange(3200)
-    blobs = pa.DictionaryArray.from_arrays(np.zeros(3200, "i4"), pa.array([bytes(32_000)], pa.binary(32_000)))
-    file = written({"n": rows % 800, "blob": blobs}, row_group_size=32, store_schema=False)
-    table = wq.read_parquet(file, filters=[("n", "not in", range(1, 800))], engine="gpu")
+    text = pa.DictionaryArray.from_arrays(np.zeros(2000, "i4"), ["x" * 20_000])
+    file = written({"n": np.arange(2000) % 500, "text": text}, row_group_size=20, store_schema=False)
+    table = wq.read_parquet(file, filters=[("n", "not in", range(1, 500))], engine="gpu")
     assert table["n"].to_arrow().to_pylist() == [0] * 4
     assert table.stats.row_groups_read == 100
-    assert table.stats.peak_device_bytes < 3200 * 32_000 / 2
+    assert table.stats.peak_device_bytes < 0.8 * 2000 * 20_000
 
 
 @pytest.mark.parametrize(

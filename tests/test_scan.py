@@ -67,10 +67,10 @@ def test_the_arrow_stream():
 @pytest.mark.parametrize("seed", [None, 3])
 def test_shards_are_disjoint(world_size, seed):
     scan, ranks = wq.scan_parquet(FILE, device="cpu"), range(min(world_size, 8))
-    assert sorted(sum((rows_of(scan.shard(rank, world_size, seed=seed)) for rank in ranks), [])) == list(range(900))
+    assert sorted(row for rank in ranks for row in rows_of(scan.shard(rank, world_size, seed=seed))) == list(range(900))
     equal = [rows_of(scan.shard(rank, world_size, equal=True, seed=seed)) for rank in ranks]
     assert {len(rows) for rows in equal} == {900 // world_size}
-    assert len(set(sum(equal, []))) == len(ranks) * (900 // world_size)
+    assert len(set().union(*equal)) == len(ranks) * (900 // world_size)
 
 
 def test_a_seed_deals_anew():

@@ -75,6 +75,8 @@ struct Shared {
     target: Target,
     budget: Arc<Budget>,
     wave_bytes: u64,
+    /// For one window.
+    most_lanes: usize,
     progress: Arc<Progress>,
     windows: Mutex<Windows>,
     state: Mutex<State>,
@@ -92,12 +94,12 @@ impl Shared {
 
     fn load_alone(&self, plan: &Plan, window: &Window) -> Result<Loaded> {
         let wave_bytes = plan.dataset.options.wave_bytes.or(self.budget.limit.map(|_| self.wave_bytes));
-        self.load(plan, window, Pace { wave_bytes, lanes: threads::LANES, has_company: false })
+        self.load(plan, window, Pace { wave_bytes, lanes: self.most_lanes, has_company: false })
     }
 
     fn slot(&self, window: Window) -> Slot {
         let size = window.size;
-        let lanes = (size.weight.div_ceil(self.wave_bytes) as usize).clamp(1, threads::LANES / 2);
+        let lanes = (size.weight.div_ceil(self.wave_bytes) as usize).clamp(1, self.most_lanes.div_ceil(2));
         let copies = if self.plan.row_predicate.is_some() { size.decoded / 2 } else { size.decoded / 8 };
         let scratch = match self.target.gpu {
             Some(_) => 2 * size.weight.min(2 * self.wave_bytes * lanes as u64) + FIXED_BYTES / 2 * lanes as u64,
@@ -172,8 +174,10 @@ impl ReadAhead {
         let room = windows.limited_room().unwrap_or(USUAL_BYTES);
         let state = Mutex::new(State { room, depth: depth.min(MOST_WINDOWS), ..State::default() });
         let (plan, wave_bytes) = (windows.plan.clone(), (room / 48).clamp(1 << 20, 32 << 20));
+        let most_lanes = ((room >> 24) as usize).clamp(1, threads::LANES);
         let (progress, windows, changed) = (Arc::default(), Mutex::new(windows), Condvar::new());
-        let shared = Arc::new(Shared { plan, target, budget, wave_bytes, progress, windows, state, changed });
+        let shared =
+            Arc::new(Shared { plan, target, budget, wave_bytes, most_lanes, progress, windows, state, changed });
         Self { shared, owed: VecDeque::new(), may_halve: true, process: None }
     }
 

@@ -40,13 +40,16 @@ impl Budget {
         self.peak.load(Relaxed)
     }
 
-    /// For an error after which nothing more can be tried.
+    /// For an error of a stream after which nothing more can be tried.
     pub fn explain(&self, error: Error) -> Error {
         match (error, self.limit) {
             (Error::OutOfMemory(message), Some(limit)) if message.contains(REFUSAL) => Error::Limit(format!(
                 "some rows are far larger than the footers suggest, and do not fit in the memory_limit of {limit} bytes; \
                  raise it, or pass a smaller number of rows"
             )),
+            (Error::OutOfMemory(message), _) => {
+                Error::OutOfMemory(format!("{message}; batches() takes less with fewer rows or a lower memory_limit"))
+            }
             (error, _) => error,
         }
     }

@@ -99,6 +99,8 @@ impl Windows {
         let sizes = plan.sizes(false)?;
         let total = sizes.iter().copied().sum::<Size>().decoded;
         let target = match plan.row_predicate {
+            // Requests take long to answer, so each window needs many.
+            Some(_) if plan.dataset.is_remote() => (total / 24).clamp(32 * MIB, 128 * MIB),
             Some(_) => (total / 24).clamp(2 * MIB, 128 * MIB),
             None => 256 * MIB,
         };
