@@ -2,6 +2,7 @@
 
 import gc
 import io
+import pickle
 import re
 
 import numpy as np
@@ -147,6 +148,11 @@ def test_batches_that_the_user_keeps_do_not_count():
     lengths = np.full(600, 12_000)
     batches = list(wq.scan_parquet(wide_rows(lengths), engine="gpu").batches(memory_limit=6 * MIB))
     assert sum(batch.nbytes for batch in batches) > lengths.sum()
+
+
+def test_a_pickled_scan_needs_the_same_limit():
+    scan = wq.scan_parquet(written({"m": pa.array([[(1, 2)]] * 100, pa.map_(pa.int8(), pa.int8()))}))
+    assert least_limit(pickle.loads(pickle.dumps(scan)), 10) == least_limit(scan, 10)
 
 
 def test_an_abandoned_stream_frees_its_memory(small_windows):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import starmap
 
-from warpquet._read import scan_parquet
+from warpquet._read import scan_parquet as scan_parquet
 from warpquet._table import Table, name_list
 
 TYPE_CHECKING = False
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from warpquet import _native
     from warpquet._dataset import SavedView, View
     from warpquet._filters import Filters
-
-__all__ = ["Scan", "scan_parquet"]
 
 # The decoded size of the windows in which filters and batches work. None lets it follow the size of the read.
 WINDOW_BYTES: int | None = None

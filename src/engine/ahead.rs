@@ -173,7 +173,8 @@ impl ReadAhead {
     pub fn new(windows: Windows, target: Target, budget: Arc<Budget>, depth: usize) -> Self {
         let room = windows.limited_room().unwrap_or(USUAL_BYTES);
         let state = Mutex::new(State { room, depth: depth.min(MOST_WINDOWS), ..State::default() });
-        let (plan, wave_bytes) = (windows.plan.clone(), (room / 48).clamp(1 << 20, 32 << 20));
+        // Other windows hide a wave's latency, so it pays to have few launches.
+        let (plan, wave_bytes) = (windows.plan.clone(), (room / 32).clamp(1 << 20, 64 << 20));
         let most_lanes = ((room >> 24) as usize).clamp(1, threads::LANES);
         let (progress, windows, changed) = (Arc::default(), Mutex::new(windows), Condvar::new());
         let shared =
@@ -193,6 +194,12 @@ impl ReadAhead {
 
     fn start(&mut self) -> Result<()> {
         self.process = Some(std::process::id());
+        if let (Some(device), Some(limit)) = (self.shared.target.gpu, self.shared.budget.limit)
+            && let [_, cached_bytes, _] = device.memory_info()?
+            && cached_bytes > limit
+        {
+            device.release_memory(false)?;
+        }
         let mut windows = self.shared.windows.lock();
         if windows.is_last() {
             self.shared.state.lock().is_exhausted = true;

@@ -67,6 +67,11 @@ impl Account for Tab {
         Ok(())
     }
 
+    /// Cached memory counts too, with a margin for the driver's fragments.
+    fn spare_bytes(&self) -> u64 {
+        self.budget.limit.map_or(u64::MAX, |limit| (limit - limit / 8).saturating_sub(self.budget.used.load(Relaxed)))
+    }
+
     fn refund(&self, num_bytes: u64) {
         if let Some(own) = &mut *self.num_bytes.lock() {
             *own -= num_bytes;

@@ -101,7 +101,9 @@ impl Windows {
         let target = match plan.row_predicate {
             // Requests take long to answer, so each window needs many.
             Some(_) if plan.dataset.is_remote() => (total / 24).clamp(32 * MIB, 128 * MIB),
-            Some(_) => (total / 24).clamp(2 * MIB, 128 * MIB),
+            Some(_) if total < 768 * MIB => (total / 24).max(2 * MIB),
+            // Each window costs launches of its own, which shows once the GPU is busy.
+            Some(_) => (total / 12).min(128 * MIB),
             None => 256 * MIB,
         };
         let room = window_bytes.map_or(USUAL_ROOM / 2, |target| 16 * target);

@@ -6,6 +6,10 @@ use pyo3::types::{IntoPyDict, PyDict};
 use crate::engine;
 
 /// What a read cost. The values of its diagnostics may change between releases.
+///
+/// Example:
+///     >>> wq.read_parquet("sales.parquet", engine="cpu").stats.row_groups_read
+///     1
 #[pyclass(frozen, module = "warpquet")]
 pub struct Stats(pub engine::Stats);
 

@@ -65,7 +65,8 @@ impl Read<'_> {
         crate::validate::check_room(self.chunks, Some(self.device))?;
         let _entered = self.device.enter()?;
         self.device.reclaim_exports()?;
-        let waves = |wave_bytes| Waves::new(self.chunks, self.scan.layout.leaves.len(), wave_bytes);
+        let waves =
+            |wave_bytes| Waves::new(self.chunks, self.scan.layout.leaves.len(), wave_bytes, self.pace.has_company);
         // A device that is nearly full gets further attempts, which need less scratch memory.
         let mut result = self.run_waves(waves(self.pace.wave_bytes), self.pace.lanes);
         for (wave_bytes, lanes) in [(16 << 20, 4), (2 << 20, 1)] {

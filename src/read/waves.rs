@@ -65,13 +65,13 @@ pub struct Waves<'a> {
 }
 
 impl<'a> Waves<'a> {
-    pub fn new(chunks: &'a [Chunk<'a>], num_leaves: usize, wave_weight: Option<u64>) -> Self {
+    pub fn new(chunks: &'a [Chunk<'a>], num_leaves: usize, wave_weight: Option<u64>, has_company: bool) -> Self {
         let weight_left = chunks.iter().map(chunk_weight).fold(0, u64::saturating_add);
         let wave_weight = wave_weight.unwrap_or(usual_wave_weight(weight_left));
         let stored_bytes: u64 = chunks.iter().map(Chunk::num_bytes).sum();
         // A small read wants a piece for each thread, and a large one can afford the latency of whole slots.
-        let piece_bytes =
-            (stored_bytes / 12).clamp(256 << 10, 1 << 20).max(stored_bytes / 64).min(SLOT_BYTES as u64) & !4095;
+        let least_bytes = if has_company { SLOT_BYTES as u64 } else { (stored_bytes / 12).clamp(256 << 10, 1 << 20) };
+        let piece_bytes = least_bytes.max(stored_bytes / 64).min(SLOT_BYTES as u64) & !4095;
         Self {
             piece_bytes,
             chunks,

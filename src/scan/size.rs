@@ -155,7 +155,11 @@ impl Plan {
                         let values = &self.dataset.file_columns[index].values;
                         width + (values.get_buffer_memory_size() / values.len()) as u64
                     }
-                    (_, Some(place)) if variant.layout.columns[place].field.data_type() == field.data_type() => 0,
+                    (_, Some(place))
+                        if variant.layout.columns[place].field.data_type().equals_datatype(field.data_type()) =>
+                    {
+                        0
+                    }
                     _ => width,
                 }
             });
