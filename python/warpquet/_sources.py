@@ -106,6 +106,8 @@ def visible(paths: Iterable[str], pattern: str) -> list[str]:
     wanted = [part for part in pattern.split("/") if part.startswith(hidden)]
 
     def is_visible(path: str) -> bool:
+        if "/_" not in path and "/." not in path and not path.startswith(hidden):
+            return True
         parts = (part for part in path.split("/") if part.startswith(hidden))
         return all(any(fnmatchcase(part, named) for named in wanted) for part in parts)
 
@@ -126,6 +128,9 @@ def _local_paths(pattern: str) -> list[str]:
 
     paths = []
     for match in glob(pattern, recursive=True):
+        if os.path.isfile(match):
+            paths.append(match)
+            continue
         below = glob(f"{escape(match.rstrip('/'))}/**", recursive=True) if os.path.isdir(match) else [match]
         # A broken link stays, so that it is reported.
         paths += [path for path in below if os.path.isfile(path) or not os.path.exists(path)]

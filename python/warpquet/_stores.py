@@ -126,7 +126,7 @@ class Store:
 
     def _match(self, pattern: str) -> dict[str, Any]:
         self.fs.invalidate_cache()
-        found = {}
+        found: dict[str, Any] = {}
         for path, info in self.call(pattern, self.fs.glob, pattern, detail=True).items():
             if info["type"] == "directory":
                 found |= self._find(path)

@@ -49,14 +49,18 @@ def read_parquet(
     if dtype_backend is not None and (dtype_backend, backend) != ("pyarrow", "pandas"):
         raise ValueError(f'dtype_backend must be None, or "pyarrow" with the pandas backend, not {dtype_backend!r}')
     if not isinstance(source, Scan):
-        source = scan_parquet(source, **{"use_pandas_metadata": True, "progress": False} | scan_options)
+        defaults: dict[str, Any] = {"use_pandas_metadata": True, "progress": False}
+        source = scan_parquet(source, **defaults | scan_options)
     elif scan_options:
         raise TypeError(f"a Scan has its options already, and cannot take {', '.join(scan_options)}")
     reader = _Reader(source, backend, dtype_backend)
     parts = [_Part(scan) for scan in source.split(parse_bytes(blocksize)) or [source]]
-    meta = clear_known_categories(reader.empty_frame(source))
+    meta = clear_known_categories(reader.empty_frame(source))  # type: ignore[no-untyped-call]
     reader.labels = list(meta.columns)
-    return dd.from_map(reader.read, parts, meta=meta, label="read-parquet", enforce_metadata=False)
+    frame: dask.dataframe.DataFrame = dd.from_map(  # type: ignore[no-untyped-call]
+        reader.read, parts, meta=meta, label="read-parquet", enforce_metadata=False
+    )
+    return frame
 
 
 class _Part:
@@ -83,7 +87,7 @@ class _Reader:
     def empty_frame(self, scan: Scan) -> Any:
         if self._backend == "pandas":
             return self._to_pandas(scan.schema.empty_table())
-        import dask_cudf  # noqa: F401
+        import dask_cudf  # type: ignore[import-not-found]  # noqa: F401
 
         return scan.head(0).to_cudf()
 

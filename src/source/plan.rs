@@ -47,7 +47,7 @@ struct State {
 impl Plan {
     pub fn new(requests: Vec<Request>) -> Arc<Self> {
         let is_serial = requests.iter().all(|request| request.remote.file.is_serial());
-        let state = Mutex::new(State { blocks: vec![Weak::new(); requests.len()], ..State::default() });
+        let state = Mutex::new(State { blocks: requests.iter().map(|_| Weak::new()).collect(), ..State::default() });
         let most_threads = if is_serial { 1 } else { MOST_REQUESTS };
         Arc::new(Self { requests, most_threads, progress: Progress::current(), state })
     }
