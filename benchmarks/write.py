@@ -43,7 +43,10 @@ def checked_file(table: warpquet.Table, expected: pa.Table, **options: Any) -> t
 
 def measure(table: warpquet.Table, expected: pa.Table, arguments: argparse.Namespace, **options: Any) -> Row:
     file, row = checked_file(table, expected, engine=arguments.engine, **options)
-    write = partial(warpquet.write_parquet, table, engine=arguments.engine, **options)
+
+    def write(sink: Any) -> object:
+        return warpquet.write_parquet(table, sink, engine=arguments.engine, **options)
+
     row["null sink"] = median(lambda: write(warpquet.NullSink()), arguments.runs)
     row["GB/s"] = table.nbytes / row["null sink"] / 1e6
     row["buffer"] = median(lambda: (sink := warpquet.BufferSink(), write(sink)), arguments.runs)

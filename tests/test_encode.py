@@ -116,7 +116,7 @@ def test_page_versions_and_checksums(version, compression):
 
 
 @pytest.mark.parametrize("kind", [pa.int64(), pa.string(), pa.list_(pa.binary(6))])
-@pytest.mark.parametrize("round_bytes", [96 << 20, 60_000])
+@pytest.mark.parametrize("round_bytes", [_write.ROUND_BYTES, 60_000])
 def test_a_dictionary_covers_the_rows_until_it_is_full(kind, round_bytes, monkeypatch):
     monkeypatch.setattr(_write, "ROUND_BYTES", round_bytes)
     table = pa.concat_tables([every([kind], 6000, 0.1, 40), every([kind], 6001, 0.1)])

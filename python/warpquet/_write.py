@@ -44,12 +44,10 @@ if TYPE_CHECKING:
         store_decimal_as_integer: bool
 
 
-__all__ = ["BufferSink", "FileMetadata", "NullSink", "ParquetWriter", "WriteStats", "write_parquet"]
-
 # Unless row_group_size is given, a row group holds at most this much.
 ROW_GROUP_BYTES = 256 << 20
 # The scratch memory of one lane of the GPU engine.
-ROUND_BYTES = 96 << 20
+ROUND_BYTES = 80 << 20
 
 
 def write_parquet(

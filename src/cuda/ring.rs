@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
+use super::Span;
 use super::driver::{Event, Handle, Wait, call, sys};
 use crate::error::{Error, Result};
 use crate::threads;
@@ -38,7 +39,7 @@ impl Pinned {
             libc::madvise(start, SLOT_BYTES, libc::MADV_DONTFORK);
             pinned.start.0.write_volatile(0);
         }
-        match call!(cuMemHostRegister_v2(start, SLOT_BYTES, 0)) {
+        match call!(cuMemHostRegister_v2(start, SLOT_BYTES, sys::CU_MEMHOSTREGISTER_DEVICEMAP)) {
             Err(Error::OutOfMemory(_)) => Err(no_room()),
             registered => registered.map(|()| pinned),
         }
@@ -131,6 +132,13 @@ impl Slot<'_> {
     pub fn bytes(&mut self) -> &mut [u8] {
         // SAFETY: the slot is this thread's alone, and no copy is in flight while it is held.
         unsafe { std::slice::from_raw_parts_mut(self.pinned.as_ref().unwrap().start.0, SLOT_BYTES) }
+    }
+
+    /// The same bytes, as kernels reach them.
+    pub fn on_device(&mut self) -> Result<Span<u8>> {
+        let mut address = 0;
+        call!(cuMemHostGetDevicePointer_v2(&mut address, self.bytes().as_mut_ptr().cast(), 0))?;
+        Ok(Span::new(address, SLOT_BYTES as u64))
     }
 
     /// Keeps the slot from reuse until the stream has done what is queued on it.

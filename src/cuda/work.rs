@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::NoUninit;
 
-use super::abi::{Batch, Page};
+use super::abi::{Batch, MoveJob, Movement, Page, TILE_BYTES};
 use super::driver::call;
-use super::kernels::{Entry, Kernel};
+use super::kernels::{self, Entry, Kernel};
 use super::memory::Arena;
 use super::ring::Slot;
 use super::{DeviceBuffer, SLOT_BYTES, Span, Stream, Wait};
@@ -221,11 +221,36 @@ impl<'a> Work<'a> {
 
     /// Starts all that has been gathered, and waits for it.
     pub fn run(&mut self, wait: Wait) -> Result<Results> {
+        self.run_with(|work, from, to| work.submit().and_then(|()| work.stream.download(from, to, wait)))
+    }
+
+    /// Like `run`, for kernels that never set the error word. See `fetch`.
+    pub fn run_beside_downloads(&mut self) -> Result<Results> {
+        self.run_with(Self::fetch)
+    }
+
+    /// Starts all that has been gathered, waits for it, and copies `from`. A kernel stores the bytes in pinned
+    /// memory, since a small download would queue behind the large ones of other streams.
+    pub fn fetch(&mut self, mut from: Span<u8>, to: &mut [u8]) -> Result<()> {
+        for piece in to.chunks_mut(SLOT_BYTES) {
+            let (mut slot, mut jobs, count) = (self.stream.device.ring.take()?, Jobs::default(), piece.len() as u64);
+            let (from, to) = (from.take(count), slot.on_device()?);
+            jobs.push_tiled(
+                MoveJob { from, to, first: 0, count, movement: Movement::Bytes, reserved: 0 },
+                count,
+                TILE_BYTES,
+            );
+            let started = self.launch(kernels::move_items, jobs).and_then(|()| self.submit());
+            self.stream.wait(Wait::Spin).and(started)?;
+            piece.copy_from_slice(&slot.bytes()[..piece.len()]);
+        }
+        Ok(())
+    }
+
+    fn run_with(&mut self, download: impl FnOnce(&mut Self, Span<u8>, &mut [u8]) -> Result<()>) -> Result<Results> {
         let mut words = vec![0; self.num_results as usize];
         if self.has_launched || !self.launches.is_empty() {
-            self.submit()?;
-            let used = self.results.slice(0, self.num_results).cast();
-            self.stream.download(used, bytemuck::cast_slice_mut(&mut words), wait)?;
+            download(self, self.results.slice(0, self.num_results).cast(), bytemuck::cast_slice_mut(&mut words))?;
             self.stream.meter.host_waits.fetch_add(1, Relaxed);
             self.has_launched = false;
         }

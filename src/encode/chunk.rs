@@ -79,11 +79,12 @@ impl<'a> Chunk<'a> {
         }
     }
 
-    /// By the column's averages. It decides only which chunks share launches.
+    /// Of its round and its pages, by the column's averages. It decides only which chunks share launches.
     pub fn scratch_estimate(&self) -> u64 {
         const PER_CHUNK: u64 = 16 << 10;
         let leaf = self.leaf;
-        let per_row = leaf.levels_per_row * leaf.scratch_per_level() as f64 + leaf.text_bytes_per_row;
+        let per_row = leaf.levels_per_row * (leaf.scratch_per_level() + leaf.plain_bytes(1, 0)) as f64
+            + 2.0 * leaf.text_bytes_per_row;
         (self.num_rows as f64 * per_row) as u64 + PER_CHUNK
     }
 

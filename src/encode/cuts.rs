@@ -4,7 +4,7 @@ use super::dictionary::{Coded, bit_width};
 use super::fetch;
 use super::flatten::{Flat, Mark};
 use crate::cuda::abi::encode::LocateJob;
-use crate::cuda::{Jobs, Wait, Work, kernels};
+use crate::cuda::{Jobs, Work, kernels};
 use crate::error::Result;
 
 /// Each part's pages lie between its marks. A seed has none.
@@ -71,7 +71,7 @@ fn locate(parts: &[Flat], rows: &[Vec<u32>], work: &mut Work) -> Result<Vec<Vec<
         found.push(job.found);
     }
     work.launch(kernels::encode::locate_rows, jobs)?;
-    let results = work.run(Wait::Spin)?;
+    let results = work.run_beside_downloads()?;
     let marks = parts.iter().zip(rows).zip(found).map(|((part, rows), found)| {
         let found = fetch(&results, found);
         let mark = |(&row, &[levels, values, text_bytes]): (&u32, &[u64; 3])| Mark {

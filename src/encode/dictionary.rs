@@ -9,7 +9,7 @@ use super::flatten::Flat;
 use super::{fetch, size_class};
 use crate::cuda::abi::encode::{Dense, INSERT_TILE_VALUES, NumberJob};
 use crate::cuda::abi::{ScanJob, TILE_VALUES};
-use crate::cuda::{DeviceBuffer, Jobs, Results, Span, Wait, Work, kernels};
+use crate::cuda::{DeviceBuffer, Jobs, Results, Span, Work, kernels};
 use crate::error::Result;
 
 const TILE: u64 = TILE_VALUES as u64;
@@ -139,7 +139,7 @@ fn count_entries(parts: &[&Flat], work: &mut Work) -> Result<(Vec<NumberJob>, Re
     inserts.into_iter().try_for_each(|stage| work.launch(kernels::encode::insert_values, stage))?;
     work.launch(kernels::encode::count_new_entries, counts)?;
     work.launch(kernels::scan_tiles, scans)?;
-    Ok((jobs, work.run(Wait::Spin)?))
+    Ok((jobs, work.run_beside_downloads()?))
 }
 
 /// Extends the chunk's dictionary over as much of the part as it should cover, and says whether it stays open.

@@ -7,7 +7,7 @@ use super::unnest::Slots;
 use super::{fetch, size_class};
 use crate::cuda::abi::encode::{Dense, FlattenJob, LeafLevels, LeafValues, Step, StepKind};
 use crate::cuda::abi::{ScanJob, TILE_VALUES};
-use crate::cuda::{Jobs, Span, Wait, Work, kernels};
+use crate::cuda::{Jobs, Span, Work, kernels};
 use crate::error::Result;
 
 /// A place between two rows of a part, as counts of what comes before it.
@@ -106,7 +106,7 @@ pub fn run<'a>(all: Vec<Slots<'a>>, chunks: &[Chunk], work: &mut Work) -> Result
     work.launch_staged(kernels::encode::mark_levels, jobs);
     work.launch(kernels::scan_tiles, scans)?;
     work.launch_staged(kernels::encode::compact_values, jobs);
-    let results = work.run(Wait::Spin)?;
+    let results = work.run_beside_downloads()?;
 
     let finish = |(slots, (job, with_entries)): (Slots<'a>, (FlattenJob, Dense))| {
         let Slots { chunk, leaf, part, count, .. } = slots;

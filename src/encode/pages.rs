@@ -12,7 +12,7 @@ use super::sections::{Content, Items, MOST_RESULTS, Section, Sizer};
 use super::statistics::{Bounder, Bounding, Bounds};
 use crate::cuda::abi::TILE_VALUES;
 use crate::cuda::abi::encode::{BloomJob, Dense};
-use crate::cuda::{Jobs, Span, Wait, Work, kernels};
+use crate::cuda::{Jobs, Span, Work, kernels};
 use crate::error::{Error, Result};
 
 /// What the footer needs to know of a page.
@@ -72,7 +72,7 @@ pub fn run<'a>(
     sizer.launch(work)?;
     bounder.launch(work)?;
     fill_bloom_filters(parts.iter().map(|(part, ..)| *part), chunks, work)?;
-    let results = work.run(Wait::Spin)?;
+    let results = work.run_beside_downloads()?;
     for page in &mut pages {
         page.sections.iter_mut().for_each(|section| section.learn_size(&results));
         if let Some(bounding) = &page.leaf.bounding {

@@ -20,12 +20,13 @@ pub struct Stored {
     pub header_bytes: u64,
 }
 
-/// The pages share a codec.
-pub fn run(encode: &Encode, pages: &[Page], stream: &Stream) -> Result<(Buffer, Vec<Stored>)> {
+/// The pages share a codec. `round` is the memory that they come from, if no later slice needs it. It is freed as
+/// early as can be.
+pub fn run(encode: &Encode, pages: &[Page], stream: &Stream, round: Option<Work>) -> Result<(Buffer, Vec<Stored>)> {
     let (codec, mut work) = (pages[0].leaf.codec, Work::new(stream));
     let has_level = matches!(codec, Compression::ZSTD(_)) && encode.compresses_on_host;
     if codec == Compression::UNCOMPRESSED || (compress::has_kernels(codec) && !has_level) {
-        on_device(encode, pages, &mut work)
+        on_device(encode, pages, &mut work, round)
     } else {
         on_host(encode, pages, &mut work)
     }
@@ -59,20 +60,21 @@ fn lay_out(encode: &Encode, pages: &[Page], sizes: &[u64], checksums: &[u32]) ->
     (headers, stored)
 }
 
-fn on_device(encode: &Encode, pages: &[Page], work: &mut Work) -> Result<(Buffer, Vec<Stored>)> {
+fn on_device(encode: &Encode, pages: &[Page], work: &mut Work, round: Option<Work>) -> Result<(Buffer, Vec<Stored>)> {
     let (codec, mut sizes) = (pages[0].leaf.codec, pages.iter().map(Page::num_bytes).collect::<Vec<_>>());
     work.prepare(if encode.page_checksums { pages.len() as u64 } else { 0 }, 0)?;
     let mut compressed = None;
     if codec != Compression::UNCOMPRESSED {
         let (plain, _) = spans_of(&sizes, work)?;
         write_bodies(pages, &plain, work)?;
+        work.submit()?;
+        drop(round);
         let input = |(page, body): (&Page, &Span<u8>)| compress::Page {
             bytes: body.from(kept_plain(page)),
             value_bytes: if page.summary.encoding == PLAIN { page.leaf.width } else { 0 },
         };
         let streams = compress::start(codec, &pages.iter().zip(&plain).map(input).collect::<Vec<_>>(), work)?;
-        work.submit()?;
-        work.stream.download(streams.sizes.cast(), bytemuck::cast_slice_mut(&mut sizes), Wait::Spin)?;
+        work.fetch(streams.sizes.cast(), bytemuck::cast_slice_mut(&mut sizes))?;
         sizes.iter_mut().zip(pages).for_each(|(size, page)| *size += kept_plain(page));
         compressed = Some((plain, streams));
     }
@@ -96,7 +98,7 @@ fn on_device(encode: &Encode, pages: &[Page], work: &mut Work) -> Result<(Buffer
             jobs.push_tiled(CrcJob { bytes, checksum: words.slice(index, 1) }, bytes.len, CRC_TILE_BYTES);
         }
         work.launch(kernels::checksum, jobs)?;
-        checksums.extend(super::fetch(&work.run(Wait::Spin)?, words).into_iter().map(|word| word as u32));
+        checksums.extend(super::fetch(&work.run_beside_downloads()?, words).into_iter().map(|word| word as u32));
     }
 
     let (headers, stored) = lay_out(encode, pages, &sizes, &checksums);

@@ -1,7 +1,8 @@
 //! Encodes a run of column chunks on one stream.
 //!
 //! A *round* takes one part of each chunk, as far as its memory allows, up to the sizes of its pages. Those are then
-//! written and compressed a *slice* at a time. Most chunks are one part, and most tasks one round.
+//! written and compressed a *slice* at a time. Most chunks are one part, and most tasks one round of one
+//! slice. That matters, since a lane starts its next slice only when the sink has taken the last.
 
 use super::chunk::{Chunk, Outbox};
 use super::{Encode, Encoded, cuts, dictionary, flatten, pages, store, unnest};
@@ -16,13 +17,12 @@ pub fn run(encode: &Encode, mut chunks: Vec<Chunk>, emit: &mut dyn FnMut(Encoded
     while chunks.iter().any(|chunk| !chunk.parts.is_empty()) {
         let mut work = Some(Work::new(&stream));
         let pages = profile::range("encode", || plan_round(encode, &mut chunks, work.as_mut().unwrap()))?;
-        let mut fits = threads::tasks_within(encode.round_bytes / 4, pages::Page::num_bytes);
+        let mut fits = threads::tasks_within(encode.round_bytes * 3 / 8, pages::Page::num_bytes);
         let mut slices = pages.chunk_by(|a, b| fits(a, b) && a.leaf.codec == b.leaf.codec).peekable();
         while let Some(slice) = slices.next() {
             encode.progress.advance(0)?;
-            let (bytes, stored) = profile::range("compress", || store::run(encode, slice, &stream))?;
-            // The lane may now wait for the sink, and others need the memory.
-            work.take_if(|_| slices.peek().is_none());
+            let round = work.take_if(|_| slices.peek().is_none());
+            let (bytes, stored) = profile::range("compress", || store::run(encode, slice, &stream, round))?;
             for (page, stored) in slice.iter().zip(stored) {
                 chunks[page.chunk].add_page(page, &bytes, stored);
             }

@@ -8,7 +8,7 @@ use super::size_class;
 use crate::cuda::abi::TILE_VALUES;
 use crate::cuda::abi::encode::{COUNT_TILE_LISTS, Descent, Step, UnnestJob};
 use crate::cuda::kernels::encode as kernels;
-use crate::cuda::{Jobs, Span, Wait, Work};
+use crate::cuda::{Jobs, Span, Work};
 use crate::error::{Error, Result};
 use crate::read::prefix_sums;
 
@@ -91,7 +91,7 @@ pub fn run<'a>(chunks: &mut [Chunk<'a>], round_bytes: u64, work: &mut Work) -> R
         }
         work.launch(kernels::count_children, counts)?;
         prefix_sums::launch(pending.iter().flatten().map(|(job, total)| (job.ends, *total)), work)?;
-        let results = work.run(Wait::Spin)?;
+        let results = work.run_beside_downloads()?;
         for slots in &mut all {
             if let Some((job, total)) = pending[slots.chunk] {
                 slots.leaf.check(results.get(job.descent.problem))?;

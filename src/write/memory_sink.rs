@@ -11,7 +11,7 @@ use crate::threads;
 
 const HUGE_PAGE: usize = HostMemory::HUGE_PAGE;
 /// Page faults are most of the cost, so all threads must have some pages to fill at once.
-const BATCH_BYTES: u64 = 128 << 20;
+const BATCH_BYTES: u64 = 64 << 20;
 
 #[derive(Default)]
 pub struct MemorySink {

@@ -332,6 +332,11 @@ Status cuMemHostRegister_v2(void* address, size_t size, unsigned) {
   if (must_fail_allocation()) return NO_MEMORY;
   return driver.pinned_memory.emplace((uint64_t)address, size).second ? SUCCESS : INVALID_VALUE;
 }
+Status cuMemHostGetDevicePointer_v2(uint64_t* on_device, void* address, unsigned) {
+  IN_CONTEXT;
+  *on_device = (uint64_t)address;
+  return driver.pinned_memory.count(*on_device) ? SUCCESS : INVALID_VALUE;
+}
 Status cuMemHostUnregister(void* address) {
   IN_CONTEXT;
   OUTSIDE_CAPTURE;
