@@ -35,8 +35,10 @@ format: .venv/test.installed
 	$(BIN)/clang-format -i $(CPP_FILES)
 	$(BIN)/ruff format
 
-wheel: .venv/build.installed
-	$(BIN)/maturin build --release --locked --out dist
+# zig links against an old glibc, so no container is needed.
+wheel: .venv/wheel.installed
+	PATH="$(BIN):$$PATH" maturin build --release --locked --zig --compatibility manylinux_2_28 --out dist
+	PATH="$(BIN):$$PATH" maturin sdist --out dist
 
 target/demo/lineitem.parquet: | .venv/demo.installed
 	$(BIN)/tpchgen-cli parquet --scale-factor 0.1 --tables lineitem --output-dir $(@D)

@@ -9,8 +9,8 @@ from time import perf_counter
 
 from warpquet import _native
 from warpquet._from_arrow import native_batches
-from warpquet._sinks import BufferSink, NullSink, open_sink
-from warpquet._written import FileMetadata, WriteStats
+from warpquet._sinks import open_sink
+from warpquet._written import FileMetadata
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
