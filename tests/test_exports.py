@@ -158,6 +158,14 @@ def test_a_name_that_the_c_interface_cannot_hold():
         table.to_arrow()
 
 
+def test_damaged_extension_metadata():
+    metadata = {"ARROW:extension:name": "arrow.uuid", "ARROW:extension:metadata": "x"}
+    table = wq.from_arrow(pa.table([[bytes(16)]], pa.schema([pa.field("u", pa.binary(16), metadata=metadata)])))
+    for action in (table.to_arrow, lambda: table.schema, table["u"].to_arrow, lambda: table["u"].type):
+        with pytest.raises(wq.CorruptFileError, match="schema is damaged"):
+            action()
+
+
 @on_both
 def test_a_field_is_null_where_its_struct_is(device):
     records = pa.StructArray.from_arrays([[1, None, 3]], ["x"], mask=pa.array([True, False, False]))

@@ -75,6 +75,10 @@ DEVICE void raise_word(const Batch<Job>& batch, u64 word, u64 value) {
 
 // Like `copy_together` for a warp, but for a source without padding. It has at most TILE_BYTES.
 DEVICE void copy_unpadded(Bytes to, Bytes from) {
+#ifdef WARPQUET_EXACT_LOADS
+  for (u32 i = lane_id(); i < to.size; i += 32) to[i] = from[i];
+  return;
+#endif
   const u32 size = to.size, head = min(size, (u32)(-(u64)to.data & 15)), vectors = (size - head) / 16;
   const u32 tail = head + vectors * 16, skew = ((u64)from.data + head) & 15, shift = skew % 4 * 8;
   uint4* aligned = (uint4*)(to.global() + head);

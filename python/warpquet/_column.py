@@ -39,7 +39,7 @@ class Column(ArrowExports):
         """
         import pyarrow
 
-        return pyarrow.field(self).type
+        return self._imported(pyarrow.field).type
 
     @property
     def null_count(self) -> int:
@@ -128,7 +128,7 @@ class Column(ArrowExports):
         """
         import pyarrow
 
-        return pyarrow.chunked_array(self).chunk(0)
+        return self._imported(pyarrow.chunked_array).chunk(0)
 
     def to_tensor(
         self,

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from warpquet._errors import CorruptFileError
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
     from warpquet import _native
 
 
@@ -28,6 +33,15 @@ class ArrowExports:
     def __arrow_c_device_stream__(self, requested_schema: object = None, **options: object) -> object:
         _refuse(options)
         return self._native.export().stream(requested_schema, True)
+
+    def _imported(self, importer: Callable[[object], Any]) -> Any:
+        """Only pyarrow reads the metadata of extension types, so only it finds damage there."""
+        import pyarrow
+
+        try:
+            return importer(self)
+        except pyarrow.ArrowInvalid as error:
+            raise CorruptFileError(f"the stored Arrow schema is damaged: {error}") from None
 
 
 def _refuse(options: dict[str, object]) -> None:

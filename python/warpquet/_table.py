@@ -52,7 +52,7 @@ class Table(ArrowExports):
         """
         import pyarrow
 
-        return pyarrow.schema(self)
+        return self._imported(pyarrow.schema)
 
     @property
     def num_rows(self) -> int:
@@ -146,7 +146,7 @@ class Table(ArrowExports):
         """
         import pyarrow
 
-        return pyarrow.RecordBatchReader.from_stream(self).read_all()
+        return self._imported(pyarrow.RecordBatchReader.from_stream).read_all()
 
     def to_pandas(self, **pyarrow_options: Any) -> pandas.DataFrame:
         """A DataFrame with the stored index and dtypes. The options are those of `pyarrow.Table.to_pandas`.

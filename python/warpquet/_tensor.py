@@ -67,7 +67,8 @@ class Tensor:
         if self.dtype == "bfloat16":
             import ml_dtypes
 
-            return Tensor(self._native.viewed("uint16", self.shape)).to_numpy().view(ml_dtypes.bfloat16)
+            bits = Tensor(self._native.viewed("uint16", self.shape)).to_numpy()
+            return numpy.asarray(bits.view(ml_dtypes.bfloat16))
         return numpy.from_dlpack(self, device="cpu")
 
     def __dlpack__(
