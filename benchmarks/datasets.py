@@ -45,6 +45,11 @@ def drain(items: Iterator[Any]) -> None:
     deque(items, maxlen=1)
 
 
+def peak_mib(table: wq.Table) -> float:
+    assert table.stats is not None
+    return table.stats.peak_device_bytes / MIB
+
+
 def filters(arguments: argparse.Namespace) -> None:
     report = Report("TPC-H Q6")
     for path in lineitems(arguments):
@@ -52,7 +57,7 @@ def filters(arguments: argparse.Namespace) -> None:
         some = partial(whole, filters=Q6_FILTERS)
         if found := difference(some().to_arrow(), pq.read_table(path, columns=Q6_COLUMNS, filters=Q6_FILTERS)):
             sys.exit(f"{path}: {found}")
-        peaks = [read().stats.peak_device_bytes / MIB for read in (whole, some)]
+        peaks = [peak_mib(read()) for read in (whole, some)]
         times = [median(read, arguments.runs) for read in (whole, some)]
         row = {"all ms": times[0], "Q6 ms": times[1], "ratio": times[1] / times[0]}
         report.add(path.stem, row | {"all MiB": peaks[0], "Q6 MiB": peaks[1]})
@@ -66,7 +71,7 @@ def streaming(arguments: argparse.Namespace) -> None:
         def stream(path: Path = path) -> Iterator[wq.Table]:
             return wq.scan_parquet([path] * COPIES).batches(memory_limit=arguments.memory_limit)
 
-        keys, start, peak, reserved = pq.read_table(path, columns=["l_orderkey"])[0].to_numpy(), 0, 0, 0
+        keys, start, peak, reserved = pq.read_table(path, columns=["l_orderkey"])[0].to_numpy(), 0, 0.0, 0
         wq.release_memory(pinned=False)
         for batch in stream():
             expected = keys.take(np.arange(start, start + len(batch)), mode="wrap") if start < len(keys) else None
@@ -74,7 +79,7 @@ def streaming(arguments: argparse.Namespace) -> None:
                 sys.exit(f"{path}: the batch at row {start} is wrong")
             start, memory = start + len(batch), wq.memory_info()
             peak, reserved = (
-                batch.stats.peak_device_bytes,
+                peak_mib(batch),
                 max(reserved, memory.device_bytes_in_use + memory.device_bytes_cached),
             )
         if start != COPIES * len(keys):
@@ -83,7 +88,7 @@ def streaming(arguments: argparse.Namespace) -> None:
         wq.read_parquet(path)
         whole = median(partial(wq.read_parquet, path), arguments.runs)
         row = {"file ms": whole, "stream ms": streamed, "rate %": 100 * COPIES * whole / streamed}
-        report.add(path.stem, row | {"peak MiB": peak / MIB, "reserved MiB": reserved / MIB})
+        report.add(path.stem, row | {"peak MiB": peak, "reserved MiB": reserved / MIB})
 
 
 def shuffling(arguments: argparse.Namespace) -> None:

@@ -2,8 +2,11 @@
 
 import gc
 import io
+import os
 import pickle
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -173,3 +176,13 @@ def test_batches_keep_their_narrow_type():
     assert [batch.schema.types for batch in scan.batches()] == [[kind]] * 2
     with pytest.raises(wq.LimitError, match='"c" is too large for its type'):
         list(scan.batches(200))
+
+
+def test_a_filter_reads_more_than_the_device_holds(simulator, tmp_path):
+    (path := tmp_path / "wide.parquet").write_bytes(wide_rows(np.full(1000, 12_000), row_group_size=100))
+    script = f"""
+import warpquet as wq
+table = wq.read_parquet({str(path)!r}, filters=[("row", "in", range(0, 1000, 100))], engine="gpu")
+assert table["row"].to_arrow().to_pylist() == list(range(0, 1000, 100))
+"""
+    subprocess.run([sys.executable, "-c", script], env=os.environ | {"WARPQUET_SIM_MEMORY": str(6 * MIB)}, check=True)

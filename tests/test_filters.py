@@ -115,6 +115,8 @@ def test_a_float_means_what_was_written_against_a_decimal():
         (pa.date32(), "1970-01-02", [1, 2]),
         (pa.date32(), dt.datetime(1970, 1, 2, 12), [2]),
         (pa.date32(), np.datetime64("1970-01"), [0, 1, 2]),
+        (pa.date32(), pa.scalar(-2 * 10**9, pa.date32()), [0, 1, 2]),
+        (pa.time64("ns"), pa.scalar(2, pa.time64("ns")), [2]),
         (pa.time32("ms"), dt.time(microsecond=2000), [2]),
         (pa.time64("us"), "00:00:00.000001", [1, 2]),
         (pa.duration("s"), dt.timedelta(seconds=0.5), [1, 2]),

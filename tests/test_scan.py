@@ -133,7 +133,7 @@ def conditions(draw, table):
 
 
 @drawn(EXAMPLES // 2)
-@given(tables([kind for kind in COMMON_TYPES if kind != pa.date32()]), st.sampled_from(["gpu", "cpu"]), st.data())
+@given(tables(COMMON_TYPES), st.sampled_from(["gpu", "cpu"]), st.data())
 def test_filters_batches_and_shards_agree_with_pyarrow(table, engine, data):
     def some(least, most):
         return data.draw(st.integers(max(1, len(table) // most), max(1, len(table) // least)))

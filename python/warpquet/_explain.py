@@ -21,7 +21,7 @@ FATES = {
 def explain(view: View, names: list[str]) -> str:
     kept = {segment[:2] for segment in view.plan.segments()}
     totals = {fate: [0, 0, 0, 0] for fate in FATES}
-    fate_of_file = {}
+    fate_of_file: dict[int, str] = {}
     for file, row_group, num_rows, num_bytes, verdict in view.plan.judge_all():
         fate = "kept" if (file, row_group) in kept else "other" if verdict == "kept" else verdict
         totals[fate] = [a + b for a, b in zip(totals[fate], (0, 1, num_rows, num_bytes), strict=True)]

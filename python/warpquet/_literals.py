@@ -44,12 +44,21 @@ class Span(NamedTuple):
         return "a duration"
 
 
+class Clock(NamedTuple):
+    """Since midnight."""
+
+    nanoseconds: int
+
+    def __repr__(self) -> str:
+        return "a time of day"
+
+
 def plain(value: Any) -> Any:
     """Takes a scalar out of its library. Every kind of missing value but NaN becomes None."""
     if type(value) in (int, float, str):
         return value
     if isinstance(value, pa.Scalar):
-        return value.as_py()
+        return _of_arrow(value)
     if type(value).__name__ in ("NAType", "NaTType"):
         return None
     if getattr(value, "shape", None) != () or not hasattr(value, "item"):
@@ -68,6 +77,21 @@ def plain(value: Any) -> Any:
         _refuse(value, "a time in a unit from weeks to nanoseconds")
     nanoseconds = int(value.astype("int64")) * step * NANOSECONDS[unit]
     return Moment(nanoseconds, False) if value.dtype.kind == "M" else Span(nanoseconds)
+
+
+def _of_arrow(scalar: pa.Scalar) -> Any:
+    """Python's own times have neither Arrow's range nor its precision."""
+    kind = scalar.type
+    if not scalar.is_valid or not (pa.types.is_temporal(kind) and kind.bit_width <= 64):
+        return scalar.as_py()
+    nanoseconds = scalar.value * _unit(kind)
+    if pa.types.is_duration(kind):
+        return Span(nanoseconds)
+    return Clock(nanoseconds) if pa.types.is_time(kind) else Moment(nanoseconds, getattr(kind, "tz", None) is not None)
+
+
+def _unit(kind: pa.DataType) -> int:
+    return NANOSECONDS["D" if kind == pa.date32() else getattr(kind, "unit", "ms")]
 
 
 def _refuse(value: Any, wanted: str) -> NoReturn:
@@ -99,14 +123,12 @@ def counter(kind: pa.DataType) -> Callable[[Any], Any] | None:
         return lambda value: value if type(value) is int else _exact(value, as_written=False)
     if pa.types.is_decimal(kind):
         return lambda value: _exact(value, as_written=True) * Fraction(10) ** kind.scale
-    if pa.types.is_timestamp(kind):
-        return lambda value: Fraction(_moment(value, kind.tz is not None), NANOSECONDS[kind.unit])
-    if pa.types.is_date(kind):
-        return lambda value: Fraction(_moment(value, False), DAY if kind == pa.date32() else 10**6)
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return lambda value: Fraction(_moment(value, getattr(kind, "tz", None) is not None), _unit(kind))
     if pa.types.is_time(kind):
-        return lambda value: Fraction(_time(value), NANOSECONDS[kind.unit])
+        return lambda value: Fraction(_time(value), _unit(kind))
     if pa.types.is_duration(kind):
-        return lambda value: Fraction(_span(value), NANOSECONDS[kind.unit])
+        return lambda value: Fraction(_span(value), _unit(kind))
     return None
 
 
@@ -132,6 +154,8 @@ def _beyond_microseconds(iso: str) -> int:
 
 
 def _time(value: Any) -> int:
+    if isinstance(value, Clock):
+        return value.nanoseconds
     if isinstance(value, str):
         return _time(dt.time.fromisoformat(value)) + _beyond_microseconds(value)
     if not isinstance(value, dt.time) or value.tzinfo is not None:

@@ -96,7 +96,8 @@ def read_parquet(
     groups = None if row_groups is None else _per_file(row_groups)
     decoding = _decoding(read_dictionary, coerce_int96_timestamp_unit, page_checksum_verification)
     if (
-        filters is skip_rows is nrows is schema is row_index_name is include_file_paths is None
+        (filters is None and schema is None and skip_rows is None and nrows is None)
+        and (row_index_name is None and include_file_paths is None)
         and missing_columns == "raise"
         and (names is None or not use_pandas_metadata)
         and (partitioning is None or (type(partitioning) is str and partitioning == "hive" and not _has_keys(files)))

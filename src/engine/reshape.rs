@@ -68,11 +68,9 @@ fn convert(column: &Table, field: &FieldRef, meter: &Arc<Meter>) -> Result<Array
     let (from, options) = (values.data_type(), CastOptions { safe: false, ..CastOptions::default() });
     let refusal = |cause| Error::Argument(format!("its {from} values cannot become the schema's {to}: {cause}"));
     let converted = cast_with_options(&values, to, &options).map_err(|cause| refusal(cause.to_string()))?;
-    let may_round = !from.is_nested()
-        && !from.is_string()
-        && !matches!(from, DataType::Dictionary(..))
-        && !(to.is_floating() && from.is_floating());
-    if may_round && cast_with_options(&converted, from, &options).is_ok_and(|back| *back != *values) {
+    let is_text = from.is_string() || matches!(from, DataType::Dictionary(..));
+    let must_be_exact = !(is_text || from.is_nested() || (to.is_floating() && from.is_floating()));
+    if must_be_exact && cast_with_options(&converted, from, &options).is_ok_and(|back| *back != *values) {
         return Err(refusal("some would be rounded".into()));
     }
     let converted =

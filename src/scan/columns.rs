@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use arrow_schema::{DataType, Field, FieldRef, Fields, Metadata};
 use indexmap::IndexSet;
 
-use super::schema::{self, Wanted};
+use super::schema::{self, Request, Wanted};
 use super::{Dataset, Layout, merge};
 use crate::error::{Error, Result};
 
@@ -161,7 +161,7 @@ fn find_or_add<'a>(wanted: &mut Vec<Wanted<'a>>, name: &'a String) -> usize {
 }
 
 /// The variants, and that of each file.
-fn variants(dataset: &Dataset, stored: &[Option<(Wanted, Option<FieldRef>)>]) -> Result<(Vec<Variant>, Vec<usize>)> {
+fn variants(dataset: &Dataset, stored: &[Request]) -> Result<(Vec<Variant>, Vec<usize>)> {
     // Looking further back would take quadratic time if every file differed.
     const COMPARED: usize = 16;
     let (mut variants, mut of_files) = (Vec::<Variant>::new(), Vec::with_capacity(dataset.files.len()));

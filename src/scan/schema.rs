@@ -48,12 +48,14 @@ impl<'a> Wanted<'a> {
     }
 }
 
-/// Of all columns, or of those wanted that the file has, with the place of each. A wanted column may come with
-/// the field that it will become.
+/// A stored column, perhaps with the field that it will become. `None` only keeps a place.
+pub type Request<'a> = Option<(Wanted<'a>, Option<FieldRef>)>;
+
+/// Of all columns, or of those wanted that the file has, with the place of each.
 pub fn layout(
     footer: &Footer,
     options: &SchemaOptions,
-    wanted: Option<&[Option<(Wanted, Option<FieldRef>)>]>,
+    wanted: Option<&[Request]>,
 ) -> Result<(Layout, Vec<Option<usize>>)> {
     let roots = &footer.columns;
     let mut stored = footer.stored_schema().map(StoredSchema::new).transpose()?;
@@ -75,7 +77,7 @@ pub fn layout(
     for (index, root) in roots.iter().enumerate() {
         by_name.entry(root.name.as_str()).and_modify(|(_, later)| later.push(index)).or_insert((index, Vec::new()));
     }
-    let select = |wanted: &Option<(Wanted, Option<FieldRef>)>| {
+    let select = |wanted: &Request| {
         let Some((wanted, fixed)) = wanted else { return Ok(None) };
         let mut node = select(*wanted, &by_name, convert)?;
         node.as_mut().zip(fixed.as_ref()).into_iter().for_each(|(node, fixed)| node.read_text_as(fixed.data_type()));

@@ -19,6 +19,9 @@ use crate::scan::{self, Segment, Verdict};
 /// A file, a row group, the first row and the end in it, and the index of the row group's first row.
 type SavedSegment = (usize, usize, u64, u64, u64);
 
+/// A file, a row group, its rows, the bytes of the columns that are read, and what the filter makes of it.
+type Judged = (usize, usize, u64, u64, &'static str);
+
 #[pyclass(frozen, module = "warpquet._native")]
 pub struct Plan(pub scan::Plan);
 
@@ -78,9 +81,8 @@ impl Plan {
         Ok(py.detach(|| self.0.split(target_bytes))?.into_iter().map(Self).collect())
     }
 
-    /// For each row group of the dataset: its file, its index, its rows, the bytes of the columns that are read, and
-    /// what the filter makes of it.
-    fn judge_all(&self, py: Python) -> PyResult<Vec<(usize, usize, u64, u64, &'static str)>> {
+    /// For each row group of the dataset.
+    fn judge_all(&self, py: Python) -> PyResult<Vec<Judged>> {
         watched(py, "Scanning", Some(false), |_| {
             let all = self.0.with_segments(self.0.dataset.segments(None)?);
             let judged = all.segments.iter().zip(all.sizes(false)?).zip(all.judge(&all.segments)?);
