@@ -47,7 +47,7 @@ if TYPE_CHECKING:
 # Unless row_group_size is given, a row group holds at most this much.
 ROW_GROUP_BYTES = 256 << 20
 # The scratch memory of one lane of the GPU engine.
-ROUND_BYTES = 80 << 20
+ROUND_BYTES = 104 << 20
 
 
 def write_parquet(

@@ -79,13 +79,14 @@ impl<'a> Chunk<'a> {
         }
     }
 
-    /// Of its round and its pages, by the column's averages. It decides only which chunks share launches.
+    /// The most that its round or its slice takes, by the column's averages. It decides only how work is shared out.
     pub fn scratch_estimate(&self) -> u64 {
         const PER_CHUNK: u64 = 16 << 10;
-        let leaf = self.leaf;
-        let per_row = leaf.levels_per_row * (leaf.scratch_per_level() + leaf.plain_bytes(1, 0)) as f64
-            + 2.0 * leaf.text_bytes_per_row;
-        (self.num_rows as f64 * per_row) as u64 + PER_CHUNK
+        let (leaf, num_rows) = (self.leaf, self.num_rows as f64);
+        let num_levels = (num_rows * leaf.levels_per_row) as u64;
+        let page_bytes = leaf.plain_bytes(num_levels, (num_rows * leaf.text_bytes_per_row) as u64);
+        let of_slice = (page_bytes as f64 * leaf.scratch_per_page_byte()) as u64;
+        of_slice.max(num_levels * leaf.scratch_per_level() + page_bytes) + PER_CHUNK
     }
 
     /// The first call sizes the filter, for no more values than the chunk can have.

@@ -150,6 +150,15 @@ impl Leaf {
         value + if self.is_nested() { 10 } else { 0 } + if self.most_dictionary_bytes.is_some() { 7 } else { 0 }
     }
 
+    /// The same for a slice: its pages, the compressor's scratch memory and the output.
+    pub fn scratch_per_page_byte(&self) -> f64 {
+        match self.codec {
+            Compression::UNCOMPRESSED => 2.0,
+            Compression::ZSTD(_) => 4.6,
+            _ => 3.5,
+        }
+    }
+
     /// The bytes that so many values take in the PLAIN encoding.
     pub fn plain_bytes(&self, num_values: u64, text_bytes: u64) -> u64 {
         match self.width {

@@ -30,9 +30,6 @@ use crate::progress::Progress;
 use crate::table::{Buffer, Table};
 use crate::threads;
 
-/// Tasks in flight. Each waits for the GPU several times, and the others fill those gaps.
-const LANES: usize = threads::LANES;
-
 /// The file's next bytes.
 pub struct Encoded {
     pub bytes: Buffer,
@@ -61,14 +58,16 @@ impl Encode<'_> {
     pub fn run(&self, emit: &mut (dyn FnMut(Encoded) -> Result<()> + Send)) -> Result<()> {
         let leaves = leaf::all(self)?;
         let mut tasks = self.tasks(&leaves);
-        if let [only] = &mut tasks[..]
-            && only.iter().map(Chunk::scratch_estimate).sum::<u64>() <= self.round_bytes
-        {
-            return task::run(self, std::mem::take(only), emit);
+        let largest = tasks.iter().map(|task| task.iter().map(Chunk::scratch_estimate).sum()).max().unwrap_or(0);
+        if tasks.len() == 1 && largest <= self.round_bytes {
+            return task::run(self, tasks.remove(0), emit);
         }
+        // Each task waits for the GPU several times, and the others fill those gaps. But a very large chunk holds
+        // all its pages until its dictionary is complete, so fewer of those fit.
+        let num_lanes = (threads::LANES as u64 * self.round_bytes / largest.max(1)).clamp(2, threads::LANES as u64);
         // A lane waits until its bytes are taken, which bounds the memory.
         let (senders, receivers): (Vec<_>, Vec<_>) = tasks.iter().map(|_| mpsc::sync_channel(0)).unzip();
-        let (num_lanes, caller) = (tasks.len().min(LANES), thread::current().id());
+        let (num_lanes, caller) = (tasks.len().min(num_lanes as usize), thread::current().id());
         let queue = Mutex::new(tasks.into_iter().zip(senders));
         let next_task = || queue.lock().next();
         let emitter = Mutex::new((Some(receivers), emit, Ok(())));

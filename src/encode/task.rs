@@ -17,7 +17,8 @@ pub fn run(encode: &Encode, mut chunks: Vec<Chunk>, emit: &mut dyn FnMut(Encoded
     while chunks.iter().any(|chunk| !chunk.parts.is_empty()) {
         let mut work = Some(Work::new(&stream));
         let pages = profile::range("encode", || plan_round(encode, &mut chunks, work.as_mut().unwrap()))?;
-        let mut fits = threads::tasks_within(encode.round_bytes * 3 / 8, pages::Page::num_bytes);
+        let scratch_bytes = |page: &pages::Page| (page.num_bytes() as f64 * page.leaf.scratch_per_page_byte()) as u64;
+        let mut fits = threads::tasks_within(encode.round_bytes + encode.round_bytes / 16, scratch_bytes);
         let mut slices = pages.chunk_by(|a, b| fits(a, b) && a.leaf.codec == b.leaf.codec).peekable();
         while let Some(slice) = slices.next() {
             encode.progress.advance(0)?;
