@@ -46,6 +46,12 @@ macro_rules! bail {
 }
 pub(crate) use bail;
 
+pub fn out_of_memory(cause: impl Display) -> Error {
+    Error::OutOfMemory(format!(
+        "{cause}; read fewer columns or row groups at a time, or stream them with scan_parquet(...).batches()"
+    ))
+}
+
 impl Error {
     /// Says where in the input the problem is.
     pub fn at(mut self, place: impl Display) -> Self {

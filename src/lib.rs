@@ -3,12 +3,14 @@
 // The Rust tests do not link Python, so they leave out the module that uses everything else.
 #![cfg_attr(test, allow(dead_code, unused_imports))]
 
+mod assemble;
 mod compress;
 mod cpu;
 mod cuda;
 mod encode;
 mod engine;
 mod error;
+mod host_room;
 mod profile;
 mod progress;
 #[cfg(not(test))]

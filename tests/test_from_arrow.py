@@ -194,7 +194,7 @@ def test_a_dict_goes_to_the_gpu_that_holds_a_column():
     column = wq.from_arrow(pa.array([1, 2]), "cuda")[0]
     data = {"c": column, "t": column.values, "l": ["a", None], "u": np.array(["x", "y"]), "r": pa.array([{"x": 1}] * 2)}
     table = wq.from_arrow({**data, "m": np.ma.masked_array([1, 2], [False, True])})
-    assert (table.device, table.stats) == ("cuda:0", None)
+    assert (table.device, hasattr(table, "stats")) == ("cuda:0", False)
     assert address(table["c"]) == address(table["t"]) == address(column)
     assert table.to_arrow().to_pylist()[1] == {"c": 2, "t": 2, "l": None, "u": "y", "r": {"x": 1}, "m": None}
 

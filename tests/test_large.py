@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import warpquet as wq
 from oracle import written
@@ -59,3 +60,11 @@ def test_one_chunk_of_strings_over_2_gib(engine):
     assert keys.offsets.to_numpy().tolist() == [0, 2**30, 2**31]
     assert np.all(keys.values.to_numpy() == ord("a"))
     assert maps.values.field("value").to_arrow().to_pylist() == [1, 1]
+
+
+def test_writing_a_chunk_of_over_2_gib():
+    """The huge strings are neighbours, so the first guess puts them all into one page."""
+    values = [*map(str, range(3000)), *(letter * 200_000_000 for letter in "abcdefghijkl"), None]
+    table, sink = pa.table({"c": pa.array(values, pa.large_string())}), wq.BufferSink()
+    wq.write_parquet(table, sink, engine="gpu", row_group_size=len(values))
+    assert pq.read_table(pa.BufferReader(sink.getvalue())).equals(table)

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
     from warpquet._process import Device
 
-__all__ = ["from_arrow"]
 
 _ARRAY_METHODS = ("__arrow_c_device_array__", "__arrow_c_array__")
 # In the order of preference.

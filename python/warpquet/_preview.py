@@ -60,7 +60,8 @@ class Preview:
             for row, texts in enumerate(zip(*self.columns, strict=True))
         ]
         return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><small>{self.title}</small><div style="overflow-x:auto">'
+            f'<div class="tex2jax_ignore mathjax_ignore"><small>{self.title}</small>'
+            '<div style="overflow-x:auto;scrollbar-color:gray #0000">'
             f'<table style="table-layout:auto;margin:0"><thead>{"".join(rows[:2])}</thead>'
             f"<tbody>{''.join(rows[2:])}</tbody></table></div><small>{self.rest}</small></div>"
         )

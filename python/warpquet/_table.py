@@ -28,9 +28,6 @@ class Table(ArrowExports):
 
     `pyarrow.table(t)`, `polars.DataFrame(t)` and DuckDB take a table as it is.
 
-    Attributes:
-        stats: What the read cost that this table comes from, or None if it comes from no read.
-
     >>> pa.table(wq.read_parquet("sales.parquet")).shape
     (3, 3)
     """
@@ -41,7 +38,7 @@ class Table(ArrowExports):
     def __init__(self, native: NativeTable, stats: Stats | None = None) -> None:
         self._native = native
         self._positions: dict[str, int | None] = {}
-        self.stats = stats
+        self._stats = stats
 
     @property
     def schema(self) -> pyarrow.Schema:
@@ -53,6 +50,17 @@ class Table(ArrowExports):
         import pyarrow
 
         return self._imported(pyarrow.schema)
+
+    @property
+    def stats(self) -> Stats:
+        """What the read cost that this table comes from.
+
+        >>> wq.read_parquet("sales.parquet").stats.row_groups_read
+        1
+        """
+        if self._stats is None:
+            raise AttributeError("this table comes from no read, so it has no stats")
+        return self._stats
 
     @property
     def num_rows(self) -> int:
@@ -104,7 +112,7 @@ class Table(ArrowExports):
         ['name', 'year']
         """
         positions = [self._position(column) for column in name_list(columns, "columns")]
-        return Table(self._native.select(positions), self.stats)
+        return Table(self._native.select(positions), self._stats)
 
     def slice(self, offset: int = 0, length: int | None = None) -> Table:
         """At most `length` rows from `offset` on, which share this table's values.
@@ -115,7 +123,7 @@ class Table(ArrowExports):
         if offset < 0 or (length is not None and length < 0):
             raise ValueError("offset and length must not be negative")
         stop = self.num_rows if length is None else min(offset + length, self.num_rows)
-        return Table(self._native.slice(min(offset, stop), stop), self.stats)
+        return Table(self._native.slice(min(offset, stop), stop), self._stats)
 
     def take(self, indices: Any) -> Table:
         """The rows with these numbers, in memory of their own. A null index gives a row of nulls.
@@ -128,7 +136,7 @@ class Table(ArrowExports):
         """
         from warpquet._from_arrow import native_column
 
-        return Table(self._native.take(native_column(indices)), self.stats)
+        return Table(self._native.take(native_column(indices)), self._stats)
 
     def to(self, device: Device) -> Table:
         """The table on another device. If it is there already, nothing is copied.
@@ -136,7 +144,7 @@ class Table(ArrowExports):
         >>> wq.read_parquet("sales.parquet").to("cpu").device
         'cpu'
         """
-        return Table(self._native.to(device_name(device)), self.stats)
+        return Table(self._native.to(device_name(device)), self._stats)
 
     def to_arrow(self) -> pyarrow.Table:
         """The table in ordinary host memory.

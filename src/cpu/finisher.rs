@@ -3,8 +3,9 @@
 use arrow_buffer::bit_util::{get_bit, set_bit};
 
 use super::join::store;
+use crate::assemble::{Finisher, wrong_list_size};
 use crate::error::Result;
-use crate::table::{Array, Buffer, Finisher, HostMemory, wrong_list_size};
+use crate::table::{Array, Buffer, HostMemory};
 
 pub struct OnHost;
 

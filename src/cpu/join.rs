@@ -8,9 +8,10 @@ use indexmap::IndexSet;
 
 use super::convert::convert;
 use super::decode::{DecodedChunk, Piece};
+use crate::assemble::Decoded;
 use crate::error::Result;
 use crate::scan::{Layer, Leaf, Output, Scan};
-use crate::table::{Buffer, Decoded, HostMemory, code_bytes};
+use crate::table::{Buffer, HostMemory, code_bytes};
 use crate::threads;
 
 struct Join<'a> {

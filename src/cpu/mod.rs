@@ -6,11 +6,12 @@ mod finisher;
 mod join;
 mod pages;
 
+use crate::assemble::assemble;
 use crate::error::Result;
 use crate::profile::Phases;
 use crate::progress::Progress;
 use crate::scan::{Chunk, Counts, Scan};
-use crate::table::{self, Array};
+use crate::table::Array;
 use crate::{source, threads};
 
 pub fn read<'a>(scan: &Scan, chunks: &'a [Chunk<'a>], counts: &Counts, phases: &Phases) -> Result<Vec<Array>> {
@@ -37,6 +38,6 @@ pub fn read<'a>(scan: &Scan, chunks: &'a [Chunk<'a>], counts: &Counts, phases: &
         let joined = threads::map(by_leaf, parallel, |(leaf, chunks)| {
             progress.advance(0).and_then(|()| join::join(scan, leaf, &chunks, parallel))
         })?;
-        table::assemble(scan, joined, &finisher::OnHost)
+        assemble(scan, joined, &finisher::OnHost)
     })
 }

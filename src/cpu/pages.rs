@@ -9,10 +9,11 @@ use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
 use parquet::errors::ParquetError;
 
 use crate::error::{Error, Result, bail};
+use crate::host_room::make_host_room;
 use crate::scan::{Chunk, Encoding, PageHeader, PageKind, decompress_page};
 use crate::source::Window;
 use crate::table::HostMemory;
-use crate::validate::{PageGuard, make_host_room};
+use crate::validate::PageGuard;
 
 pub type StoredPage = (PageHeader, Bytes);
 

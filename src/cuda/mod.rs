@@ -6,6 +6,7 @@ mod driver;
 pub mod kernels;
 mod memory;
 mod pool;
+pub mod prefix_sums;
 mod presence;
 mod ring;
 mod span;

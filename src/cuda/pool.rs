@@ -14,8 +14,7 @@ use parking_lot::Mutex;
 
 use super::Device;
 use super::driver::{Event, Handle, Wait, call, new_stream, sys};
-use crate::error::{Error, Result};
-use crate::validate::out_of_memory;
+use crate::error::{Error, Result, out_of_memory};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Block {

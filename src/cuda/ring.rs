@@ -7,9 +7,8 @@ use parking_lot::Mutex;
 
 use super::Span;
 use super::driver::{Event, Handle, Wait, call, sys};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, out_of_memory};
 use crate::threads;
-use crate::validate::out_of_memory;
 
 /// One huge page. Smaller copies do not fill the bus: on an H100, 512 KiB ones reach 55% of the rate.
 pub const SLOT_BYTES: usize = 2 << 20;

@@ -195,7 +195,10 @@ fn fill_bloom_filters<'a>(
     work.launch(kernels::encode::fill_bloom_filter, jobs)?;
     work.submit()?;
     let mut bytes = Vec::new();
-    work.stream.download_each(bitsets.iter().map(|(_, span)| *span), |piece| Ok(bytes.extend_from_slice(piece)))?;
+    work.stream.download_each(bitsets.iter().map(|(_, span)| *span), |piece| {
+        bytes.extend_from_slice(piece);
+        Ok(())
+    })?;
     let mut rest = &bytes[..];
     for (chunk, span) in bitsets {
         let filled = Sbbf::new(rest.split_off(..span.len as usize).unwrap());

@@ -2,9 +2,8 @@
 
 use crate::cuda::abi::encode::{Dense, LayOutJob, PackDeltasJob, PackRunsJob, SuffixJob};
 use crate::cuda::abi::{MoveJob, Movement, ScanJob, TILE_BYTES, TILE_VALUES};
-use crate::cuda::{Jobs, Results, Span, Work, kernels};
+use crate::cuda::{Jobs, Results, Span, Work, kernels, prefix_sums};
 use crate::error::Result;
-use crate::read::prefix_sums;
 
 /// The most result words that the sections of one page need.
 pub const MOST_RESULTS: u64 = 5;

@@ -8,9 +8,8 @@ use super::size_class;
 use crate::cuda::abi::TILE_VALUES;
 use crate::cuda::abi::encode::{COUNT_TILE_LISTS, Descent, Step, UnnestJob};
 use crate::cuda::kernels::encode as kernels;
-use crate::cuda::{Jobs, Span, Work};
+use crate::cuda::{Jobs, Span, Work, prefix_sums};
 use crate::error::{Error, Result};
-use crate::read::prefix_sums;
 
 /// The slots of a part at one depth.
 pub struct Slots<'a> {

@@ -14,9 +14,9 @@ use super::tensor::Tensor;
 use crate::cuda::Meter;
 use crate::cuda::abi::select::Scalar;
 use crate::error::Result;
-use crate::scan::metadata;
 use crate::select::Number;
 use crate::table::Location;
+use crate::table::metadata;
 use crate::{select, table};
 
 #[pyclass(frozen, module = "warpquet._native")]

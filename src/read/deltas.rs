@@ -1,9 +1,8 @@
 //! Plans the kernels of the three DELTA encodings.
 
 use super::growing::fill;
-use super::prefix_sums;
 use crate::cuda::abi::*;
-use crate::cuda::{Jobs, Span, Work, kernels};
+use crate::cuda::{Jobs, Span, Work, kernels, prefix_sums};
 use crate::error::{Result, bail};
 use crate::scan::Encoding;
 

@@ -1,12 +1,12 @@
 //! Gives each dictionary column one dictionary, in place of those of its chunks.
 
 use super::growing::fill;
-use super::prefix_sums;
+use crate::assemble::Decoded;
 use crate::cuda::abi::{TILE_VALUES, UnifyJob};
-use crate::cuda::{Jobs, Slabs, Wait, Work, kernels};
+use crate::cuda::{Jobs, Slabs, Wait, Work, kernels, prefix_sums};
 use crate::error::Result;
 use crate::scan::{Leaf, Scan};
-use crate::table::{Buffer, Decoded, code_bytes};
+use crate::table::{Buffer, code_bytes};
 
 /// Words of results for each column.
 pub const RESULTS: u64 = 2;

@@ -5,11 +5,12 @@ use parking_lot::Mutex;
 use super::growing::{self, BITS, Growing, move_items};
 use super::outputs::{LeafOutput, Outputs, value_width};
 use super::{dictionary, faults};
+use crate::assemble::{Decoded, Finisher, assemble, wrong_list_size};
 use crate::cuda::abi::{MoveJob, Movement, SpreadJob, TILE_VALUES};
 use crate::cuda::{Jobs, Slabs, Span, Stream, Wait, Work, kernels};
 use crate::error::Result;
 use crate::scan::{Leaf, Output, Scan};
-use crate::table::{self, Array, Buffer, Decoded, Finisher};
+use crate::table::{Array, Buffer};
 use crate::threads;
 
 struct Finish<'a> {
@@ -48,12 +49,12 @@ pub fn finish(scan: &Scan, outputs: Outputs, stream: &Stream) -> Result<Vec<Arra
     dictionary::unify(scan, dictionaries, &mut finish.slabs, &mut finish.work)?;
 
     // Launches only start in `run`, so an error here leaves none running.
-    let arrays = table::assemble(scan, decoded, &shared)?;
+    let arrays = assemble(scan, decoded, &shared)?;
     let finish = shared.0.get_mut();
     finish.launch_list_checks()?;
     finish.launch_moves()?;
     match faults::recorded(&finish.work.run(Wait::Spin)?) {
-        Some((index, _)) => Err(table::wrong_list_size(&finish.checked_lists[index]).at(scan.name())),
+        Some((index, _)) => Err(wrong_list_size(&finish.checked_lists[index]).at(scan.name())),
         None => Ok(arrays),
     }
 }

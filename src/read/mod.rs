@@ -16,7 +16,6 @@ mod host_decompress;
 mod index;
 mod load;
 mod outputs;
-pub mod prefix_sums;
 mod waves;
 mod write;
 mod zstd;

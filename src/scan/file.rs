@@ -44,7 +44,7 @@ fn read_footer(source: &Source, keeps_details: bool) -> Result<(Footer, u64)> {
     if footer_bytes > len - 8 {
         bail!(Corrupt, "the footer claims {footer_bytes} bytes, but the file has {len}; it is damaged or truncated");
     }
-    crate::validate::limits::check_footer(footer_bytes)?;
+    super::limits::check_footer(footer_bytes)?;
     let bytes = window.peek(len - 8 - footer_bytes, footer_bytes as usize, len - 8)?;
     let footer = Footer { bytes: if keeps_details { bytes.into() } else { Vec::new() }, ..Footer::parse(bytes)? };
     Ok((footer, footer_bytes + 8))

@@ -5,10 +5,10 @@ use parquet::basic::Type as Physical;
 
 use super::Chunk;
 use super::codec::greatest_ratio;
+use super::limits;
 use super::thrift::{Cursor, FALSE, I32, Parsed, Problem, STRUCT};
 use crate::error::{Error, Result, bail};
 use crate::source::Window;
-use crate::validate::limits;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum PageKind {

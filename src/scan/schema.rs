@@ -11,9 +11,10 @@ use parquet::basic::Type as Physical;
 use super::annotation::Annotation;
 use super::footer::{Element, Footer};
 use super::layout::{Layout, Node, Shape, Values};
+use super::leaf_type;
 use super::stored_schema::StoredSchema;
-use super::{leaf_type, metadata};
 use crate::error::{Result, bail};
+use crate::table::metadata;
 use crate::threads;
 
 /// pyarrow imports no deeper type. It also keeps levels below 127, as the kernels need.

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use arrow_schema::{DataType, Field, Metadata, TimeUnit};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::metadata;
 use crate::error::{Error, Result};
+use crate::table::metadata;
 
 /// Fields are decoded as they are asked for.
 pub struct StoredSchema {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::cuda::{DeviceBuffer, Span};
 use crate::error::Result;
+use crate::host_room;
 
 #[derive(Clone)]
 pub enum Buffer {
@@ -90,12 +91,12 @@ impl HostMemory {
 
     /// The bytes are arbitrary.
     pub fn new(num_bytes: u64) -> Result<Self> {
-        crate::validate::make_host_room(num_bytes)?;
+        host_room::make_host_room(num_bytes)?;
         let len = num_bytes as usize;
         // SAFETY: the layout is not empty.
         let Some(start) = Self::layout(len).and_then(|layout| NonNull::new(unsafe { std::alloc::alloc(layout) }))
         else {
-            return Err(crate::validate::no_host_room(num_bytes));
+            return Err(host_room::no_host_room(num_bytes));
         };
         if len >= Self::HUGE_PAGE {
             // Page faults are most of the cost of filling fresh memory.

@@ -8,8 +8,8 @@ use arrow_schema::ffi::FFI_ArrowSchema;
 use arrow_schema::{DataType, Field, FieldRef};
 
 use super::ffi_import::{items, text};
+use super::metadata;
 use crate::error::{Error, Result, bail};
-use crate::scan::metadata;
 
 #[repr(C)]
 pub struct ArrowSchema {

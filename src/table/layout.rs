@@ -74,3 +74,13 @@ pub fn with_child_fields(data_type: &DataType, mut fields: impl Iterator<Item = 
 pub fn retyped(field: &FieldRef, data_type: DataType) -> FieldRef {
     if *field.data_type() == data_type { field.clone() } else { Arc::new((**field).clone().with_data_type(data_type)) }
 }
+
+/// The bytes of a code for so many entries: those of the dictionary type's index, or more if need be.
+pub fn code_bytes(index: &DataType, num_entries: u64) -> u32 {
+    let own = index.primitive_width().expect("an index is an integer") as u32;
+    let fits = |bytes: u32| {
+        let is_signed = bytes > own || index.is_signed_integer();
+        bytes >= own && u128::from(num_entries) <= 1 << (8 * bytes - u32::from(is_signed))
+    };
+    [1, 2, 4].into_iter().find(|&bytes| fits(bytes)).unwrap_or(8)
+}

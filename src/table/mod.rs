@@ -1,11 +1,11 @@
 //! Results: Arrow arrays whose buffers are on the host or on a GPU.
 
-mod assemble;
 mod buffer;
 pub mod ffi;
 mod ffi_import;
 mod ffi_schema;
 mod layout;
+pub mod metadata;
 mod transfer;
 
 use std::sync::Arc;
@@ -13,9 +13,8 @@ use std::sync::Arc;
 use arrow_array::ArrayRef;
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
-pub use assemble::{Decoded, Finisher, assemble, code_bytes, wrong_list_size};
 pub use buffer::{Buffer, HostMemory};
-pub use layout::{Layout, child_fields, retyped, with_child_fields};
+pub use layout::{Layout, child_fields, code_bytes, retyped, with_child_fields};
 
 use crate::cuda::Device;
 

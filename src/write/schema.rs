@@ -10,7 +10,7 @@ use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use super::refusal;
 use crate::error::{Result, bail};
-use crate::scan::metadata;
+use crate::table::metadata;
 use crate::table::{child_fields, with_child_fields};
 
 const STORED_SCHEMA: &str = "ARROW:schema";

@@ -1,5 +1,7 @@
 //! What the host and the kernels share. cbindgen turns each file, such as `encode.rs`, into `abi/encode.h`.
 
+#![allow(dead_code, reason = "only kernels use some of these")]
+
 pub mod compress;
 pub mod encode;
 pub mod measure;

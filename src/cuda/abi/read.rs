@@ -56,7 +56,6 @@ pub struct Batch<Job> {
 /// What a kernel found wrong.
 #[repr(u32)]
 #[derive(Clone, Copy, Debug, bytemuck::CheckedBitPattern)]
-#[allow(dead_code, reason = "only kernels make these")]
 pub enum Fault {
     Compression = 1,
     LevelLength,

@@ -11,11 +11,12 @@ use super::{Decoding, options};
 use crate::error::{Result, bail};
 use crate::python::capsules::{Capsule, Export};
 use crate::python::sources::watched;
-use crate::scan::{self, Columns, FileColumn, Filter, FixedSchema, Purpose, metadata};
+use crate::scan::{self, Columns, FileColumn, Filter, FixedSchema, Purpose};
 use crate::select::{Comparison, Condition, Predicate, Test};
 use crate::source::Input;
 use crate::table::Table;
 use crate::table::ffi::ArrowSchema;
+use crate::table::metadata;
 
 /// Each condition has the index of its column, its operator, and its literals.
 type Clauses = Vec<Vec<(usize, String, Option<PyArray>)>>;

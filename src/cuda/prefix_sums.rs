@@ -1,7 +1,7 @@
 //! Inclusive prefix sums of many arrays, in three launches.
 
-use crate::cuda::abi::{ScanJob, SumJob, TILE_VALUES};
-use crate::cuda::{Jobs, Span, Work, kernels};
+use super::abi::{ScanJob, SumJob, TILE_VALUES};
+use super::{Jobs, Span, Work, kernels};
 use crate::error::Result;
 
 /// Each array comes with a word for its total, which may be empty.

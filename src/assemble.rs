@@ -2,9 +2,9 @@
 
 use arrow_schema::{DataType, Field, FieldRef};
 
-use super::{Array, Buffer, retyped};
 use crate::error::{Error, Result, bail};
 use crate::scan::{Node, Scan, Shape};
+use crate::table::{Array, Buffer, retyped};
 use crate::threads;
 
 /// The buffers of one node. Every kind of list comes as offsets.
@@ -52,16 +52,6 @@ pub fn assemble(scan: &Scan, mut decoded: Vec<Vec<Decoded>>, finisher: &dyn Fini
 
 pub fn wrong_list_size(name: &str) -> Error {
     Error::Corrupt(format!("the lists of {name:?} do not all have the size that the stored Arrow schema fixes"))
-}
-
-/// The bytes of a code for so many entries: those of the dictionary type's index, or more if need be.
-pub fn code_bytes(index: &DataType, num_entries: u64) -> u32 {
-    let own = index.primitive_width().expect("an index is an integer") as u32;
-    let fits = |bytes: u32| {
-        let is_signed = bytes > own || index.is_signed_integer();
-        bytes >= own && u128::from(num_entries) <= 1 << (8 * bytes - u32::from(is_signed))
-    };
-    [1, 2, 4].into_iter().find(|&bytes| fits(bytes)).unwrap_or(8)
 }
 
 struct Assembler<'a> {
