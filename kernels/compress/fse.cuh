@@ -75,6 +75,10 @@ struct FseEncoder {
   // Each lane takes a stretch and guesses the state that it is entered with. Steps soon forget a state, so the guesses
   // mostly settle in two rounds, and in the worst case one more is right after each round.
   DEVICE u32 encode(Bytes symbols, u32 count) const {
+#ifdef WARPQUET_EXACT_LOADS
+    for (u32 i = count + lane_id(); i < symbols.size; i += 32) symbols[i] = (u8)POISON;
+    __syncwarp();
+#endif
     const Span<uint4> groups = symbols.as<uint4>();
     const u32 share = (groups.size + 31) / 32, first = min(lane_id() * share, (u32)groups.size);
     const u32 end = min(first + share, (u32)groups.size), last_symbol = symbols[count - 1],

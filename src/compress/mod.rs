@@ -89,6 +89,7 @@ impl Compressed {
     pub fn gather(&self, to: &[Span<u8>], work: &mut Work) -> Result<()> {
         assert_eq!(to.len(), self.jobs.len());
         let Stages { write, tile_bytes, .. } = stages(self.codec)?;
+        to.iter().try_for_each(|&stream| work.stream.poison_bitmap(stream))?;
         let placed = self.jobs.iter().zip(to).map(|(&job, &stream)| CompressJob { stream, ..job });
         work.launch(write, tiled(placed.filter(|job| job.stream.len > 0), tile_bytes))
     }

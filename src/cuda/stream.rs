@@ -121,10 +121,11 @@ impl Stream {
     }
 
     /// Neighbours merge their bits into the words of a fresh bitmap, which initcheck would take for a fault. So the
-    /// debug build fills it with poison first.
+    /// debug build fills those words with poison first.
     pub fn poison_bitmap(&self, bitmap: Span<u8>) -> Result<()> {
         if cfg!(feature = "bounds-checks") && bitmap.len > 0 {
-            self.fill(bitmap, 0xcc)?;
+            let (start, end) = (bitmap.address & !3, (bitmap.address + bitmap.len).next_multiple_of(4));
+            self.fill(Span::new(start, end - start), 0xcc)?;
             self.wait(Wait::Spin)?;
         }
         Ok(())
