@@ -31,11 +31,13 @@ impl Nvrtc {
             .expect("cannot run Python");
         assert!(found.status.success(), "{python} lacks nvidia-cuda-nvrtc-cu12; build with `make` or `pip`");
         let folder = PathBuf::from(String::from_utf8(found.stdout).unwrap()).join("lib");
+        // SAFETY: NVRTC has no initialiser that needs anything of its host.
         let open = |name| unsafe { Library::new(folder.join(name)) }.expect("cannot load NVRTC");
         Self { _builtins: open("libnvrtc-builtins.so.12.9"), library: open("libnvrtc.so.12") }
     }
 
     fn function<F: Copy>(&self, name: &str) -> F {
+        // SAFETY: each caller gives the signature that nvrtc.h declares.
         *unsafe { self.library.get::<F>(name) }.unwrap()
     }
 

@@ -37,7 +37,7 @@ fn decompress(codec: CompressionCodec, input: &[u8], output: &mut [u8]) -> io::R
         CompressionCodec::SNAPPY => Ok(snap::raw::Decoder::new().decompress(input, output)?),
         CompressionCodec::ZSTD => ZSTD.with_borrow_mut(|zstd| zstd.decompress_to_buffer(input, output)),
         CompressionCodec::GZIP => read_whole(flate2::bufread::MultiGzDecoder::new(input), output),
-        CompressionCodec::BROTLI => read_whole(brotli_decompressor::Decompressor::new(input, 1 << 16), output),
+        CompressionCodec::BROTLI => read_whole(brotli::Decompressor::new(input, 1 << 16), output),
         CompressionCodec::LZ4 if hadoop_lz4(input, output).is_some() => Ok(output.len()),
         CompressionCodec::LZ4 | CompressionCodec::LZ4_RAW => {
             lz4_flex::block::decompress_into(input, output).map_err(io::Error::other)

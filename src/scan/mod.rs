@@ -11,6 +11,7 @@ mod columns;
 mod dataset;
 mod file;
 mod footer;
+pub mod integers;
 mod layout;
 mod leaf_type;
 mod limits;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::chunk::Resumed;
+use super::integers::sum_runs;
 use super::size::{Extent, Size};
 use super::{Chunk, Encoding, PageHeader, PageKind, Plan, Segment, Walker, decompress_page};
 use crate::error::Result;
@@ -164,24 +165,9 @@ fn count_rows(chunk: &Chunk, page: &PageHeader) -> Result<Option<(u64, bool)>> {
 }
 
 /// Of RLE and bit-packed runs: how many levels are 0, and whether the first is.
-fn count_zeros(mut runs: &[u8], mut levels_left: u64, max_level: u8) -> Option<(u64, bool)> {
-    let (width, mut count, mut is_first_zero) = (max_level.ilog2() as usize + 1, 0, None);
-    while levels_left > 0 {
-        let varint = runs.split_off(..=runs.iter().take(5).position(|&byte| byte < 128)?)?;
-        let head = varint.iter().rev().fold(0, |head, &byte| head << 7 | u64::from(byte & 127));
-        let len = (if head & 1 == 0 { head >> 1 } else { 8 * (head >> 1) }).min(levels_left);
-        levels_left -= len;
-        if head & 1 == 0 {
-            let is_zero = *runs.split_off_first()? == 0;
-            count += len * u64::from(is_zero);
-            is_first_zero = is_first_zero.or((len > 0).then_some(is_zero));
-            continue;
-        }
-        let packed = runs.split_off(..(len as usize * width).div_ceil(8))?;
-        let is_zero =
-            |index: &usize| (index * width..(index + 1) * width).all(|bit| packed[bit / 8] >> (bit % 8) & 1 == 0);
-        count += (0..len as usize).filter(is_zero).count() as u64;
-        is_first_zero = is_first_zero.or((len > 0).then(|| is_zero(&0)));
-    }
-    Some((count, is_first_zero?))
+fn count_zeros(runs: &[u8], num_levels: u64, max_level: u8) -> Option<(u64, bool)> {
+    let width = max_level.ilog2() as u8 + 1;
+    let zeros_among = |count| sum_runs(runs, width, count, |level| u64::from(level == 0));
+    let is_whole = num_levels > 0 && sum_runs(runs, width, num_levels, |_| 1) == num_levels;
+    is_whole.then(|| (zeros_among(num_levels), zeros_among(1) == 1))
 }

@@ -2,10 +2,10 @@
 
 use parquet::basic::Type as Physical;
 
-use super::integers::{sum_runs, take_deltas};
 use super::text::{check_deltas, check_plain, is_text, plain_sizes};
 use crate::error::{Error, Result, bail};
 use crate::host_room::make_growing_room;
+use crate::scan::integers::{sum_runs, take_deltas};
 use crate::scan::thrift::Cursor;
 use crate::scan::{Encoding, Leaf, Output, PageHeader, PageKind};
 

@@ -1,7 +1,6 @@
 //! Checks that stand between a file and the process: what pages claim, room for the result, and UTF-8.
 
 mod guard;
-mod integers;
 mod room;
 mod text;
 

@@ -1,7 +1,7 @@
-//! Reads lengths and indices on the host, to learn what a page expands to before it is decoded.
+//! Reads lengths, indices and levels on the host, to learn what a page holds before it is decoded.
 //! https://github.com/apache/parquet-format/blob/master/Encodings.md
 
-use crate::scan::thrift::{Cursor, Parsed, Problem};
+use super::thrift::{Cursor, Parsed, Problem};
 
 /// The low 32 bits of an item. Bits beyond the end are zeros.
 fn unpack(bytes: &[u8], index: u64, width: u8) -> u32 {
@@ -53,7 +53,10 @@ pub fn sum_runs(runs: &[u8], width: u8, mut left: u64, weight: impl Fn(u32) -> u
         } else {
             let packed = take_up_to(&mut cursor, count.saturating_mul(width.into()));
             let count = count.saturating_mul(8).min(left);
-            total += (0..count).map(|index| weight(unpack(packed, index, width))).sum::<u64>();
+            total += match (8 * packed.len() as u64).checked_div(width.into()) {
+                Some(held) => (0..count.min(held)).map(|index| weight(unpack(packed, index, width))).sum(),
+                None => count * weight(0),
+            };
             left -= count;
         }
     }
