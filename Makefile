@@ -29,6 +29,7 @@ lint: .venv/test.installed
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
+	$(BIN)/stubtest warpquet
 
 format: .venv/test.installed
 	cargo fmt

@@ -15,7 +15,7 @@ import warpquet
 from timing import Report, Row, check, median, milliseconds
 from workloads import mixed_table, write
 
-ROWS = [10, 300, 3000, 10_000, 30_000, 100_000, 300_000, 1_000_000, 5_000_000]
+ROWS = [10, 300, 3000, 10_000, 30_000, 100_000, 300_000, 1_000_000, 5_000_000, 30_000_000]
 
 
 def measure(path: Path) -> Row:
