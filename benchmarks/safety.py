@@ -8,15 +8,17 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import warpquet
-from timing import Report, check, generate, milliseconds
+from timing import Report, Row, check, generate, milliseconds
 
 NUM_THREADS = 16
+ENGINES: list[Literal["gpu", "cpu"]] = ["gpu", "cpu"]
 
 
 def texts(scale: float) -> dict[str, tuple[pa.Array, bool]]:
@@ -42,10 +44,11 @@ def text_costs(folder: Path, scale: float, runs: int) -> None:
     """The same bytes are stored as strings and as binary, which is not checked."""
     report, paths = Report("Column"), {kind: folder / f"{kind}.parquet" for kind in ("binary", "string")}
     for name, (column, use_dictionary) in texts(scale).items():
-        row = {}
+        row: Row = {}
         for kind, path in paths.items():
             pq.write_table(pa.table({"c": column.cast(kind)}), path, compression="none", use_dictionary=use_dictionary)
-        for engine, device, count in (("gpu", "cuda", runs), ("cpu", "cpu", 1 + runs // 8)):
+        for engine in ENGINES:
+            device, count = ("cuda", runs) if engine == "gpu" else ("cpu", 1 + runs // 8)
             reads = [partial(warpquet.read_parquet, path, engine=engine, device=device) for path in paths.values()]
             check(paths["string"], reads[1]())
             rounds = [[milliseconds(read) for read in reads] for _ in range(count)]
