@@ -29,7 +29,7 @@ lint: .venv/test.installed
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	$(BIN)/stubtest --mypy-config-file pyproject.toml warpquet
+	$(BIN)/stubtest --mypy-config-file pyproject.toml --allowlist tests/stubtest_allowlist.txt warpquet
 
 format: .venv/test.installed
 	cargo fmt

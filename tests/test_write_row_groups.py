@@ -101,6 +101,14 @@ def test_the_bytes_do_not_depend_on_the_threads(tmp_path):
     assert (tmp_path / "b").read_bytes() == write(wq.read_parquet(file, device="cpu"), "cpu", row_group_size=7000)
 
 
+@pytest.mark.usefixtures("real_gpu")
+@pytest.mark.parametrize("compression", ["snappy", "lz4", "zstd"])
+def test_no_race_changes_the_bytes(compression):
+    table = placed(pa.concat_tables([mixed_table(50_000)] * 8), "gpu")
+    options = {"compression": compression, "write_page_index": True, "bloom_filter_options": {"name": True}}
+    assert len({write(table, "gpu", **options) for _ in range(100)}) == 1
+
+
 def test_data_is_free_again_after_each_write(engine):
     numbers = np.zeros(10, np.int64)
 
