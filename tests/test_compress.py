@@ -145,7 +145,7 @@ def test_sizes_are_near_those_of_pyarrow(codec, column):
 
 
 @every_codec
-def test_compression_reaches_every_kernel(codec):
+def test_pages_of_every_shape_together(codec):
     rng = np.random.default_rng(4)
     values = [make(rng, size) for make in SHAPES.values() for size in (0, 700)] + [many_lengths(rng, FRAGMENT + 9000)]
     table, file = page_for_each(values, codec)

@@ -209,7 +209,7 @@ def test_seconds_that_overflow_milliseconds_are_refused():
         encoded(pa.table({"a": pa.array([2**62], pa.timestamp("s"))}))
 
 
-def test_reaches_every_kernel_and_gives_the_same_bytes_again():
+def test_mixed_encodings_give_the_same_bytes_again():
     table = every([pa.bool_(), pa.int32(), pa.float32(), pa.string(), pa.binary(), *NESTED[:2]], 1500, 0.1, 30)
     options = {
         "use_dictionary": ["string", "int32"],

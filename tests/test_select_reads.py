@@ -5,9 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
-import test_from_arrow
 import test_select
-import test_tensors
 import warpquet as wq
 from oracle import TILE, assert_same, random_array, written
 from test_nested import NESTED_TYPES
@@ -94,14 +92,3 @@ def test_a_missing_column_of_every_type(device):
     assert_same(table.slice(0, 3), whole)
     table.to_arrow().validate(full=True)
     assert all(table.slice(3)[index].null_count == 3 for index in range(2, whole.num_columns))
-
-
-def test_selection_reaches_every_kernel():
-    test_select.test_take_of_every_type_across_tiles("cuda")
-    test_select.test_long_and_empty_extents("cuda")
-    test_from_arrow.test_every_type_sliced_and_chunked("cuda", 0.3)
-    test_from_arrow.test_tensors_that_numpy_cannot_make("cuda")
-    test_tensors.test_a_matrix_of_mixed_columns("cuda", 70, 33)
-    test_tensors.test_ragged_lists_are_padded("cuda", "left", 4)
-    test_comparisons_and_large_sets("cuda", pa.binary())
-    test_types_widen_without_loss("cuda", pa.time32("ms"), pa.time64("ns"), pa.time64("ns"))

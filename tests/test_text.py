@@ -39,7 +39,7 @@ def is_utf8(value):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("kind", [None, pa.string_view()], ids=str)
-def test_text_of_every_script_and_length_reaches_every_kernel(engine, layout, kind):
+def test_text_of_every_script_and_length(engine, layout, kind):
     rng, alphabet = np.random.default_rng(0), list("a\0\x7f\x80é\u07ff\u0800語\ud7ff\ue000\uffff\U00010000\U0010ffff")
     values = sorted("".join(rng.choice(alphabet, size)).encode() for size in [*range(120), *[3] * 900, 13_000])
     assert_reads_like_pyarrow(file_of([None, *values, None], layout, kind), engine)

@@ -22,7 +22,7 @@ def contents(root):
     return {str(path.relative_to(root)): pq.ParquetFile(path).read().to_pydict() for path in files}
 
 
-def test_folders_are_pyarrows_and_that_reaches_every_kernel(engine, tmp_path, monkeypatch):
+def test_folders_are_pyarrows(engine, tmp_path, monkeypatch):
     monkeypatch.setattr(_write_dataset, "PIECE_BYTES", 5000)
     rng = np.random.default_rng(0)
     keys = {

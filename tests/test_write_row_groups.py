@@ -49,7 +49,7 @@ def written_in_pieces(pieces, schema, engine, **options):
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_groups_end_by_their_logical_size_and_that_reaches_every_kernel(small_groups, device):
+def test_groups_end_by_their_logical_size(small_groups, device):
     words = pa.dictionary(pa.int16(), pa.large_string())
     kinds = [pa.int32(), pa.string(), pa.string_view(), words, pa.list_(pa.list_(words)), pa.list_(pa.string_view(), 2)]
     rng = np.random.default_rng(0)
