@@ -62,7 +62,7 @@ impl Nvrtc {
         let mut options =
             vec![text("--std=c++17"), text("-default-device"), text(&format!("--gpu-architecture={target}"))];
         if env::var_os("CARGO_FEATURE_BOUNDS_CHECKS").is_some() {
-            options.push(text("-DWARPQUET_BOUNDS_CHECKS"));
+            options.extend([text("-DWARPQUET_BOUNDS_CHECKS"), text("-lineinfo")]);
         }
         let mut program = ptr::null_mut();
         create(&mut program, text(&sources[name]), text(name), names.len() as c_int, bodies.as_ptr(), names.as_ptr());

@@ -66,6 +66,7 @@ def reach_measure(tmp_path, monkeypatch):
     test_write_dataset.test_folders_are_pyarrows("gpu", tmp_path, monkeypatch)
     monkeypatch.setattr(_write, "ROW_GROUP_BYTES", 20_000)
     table = mixed_table(2500)
+    table = table.append_column("codes", table["name"].dictionary_encode())
     assert_like_pyarrows_file(write(placed(table, "gpu"), "gpu"), table)
 
 

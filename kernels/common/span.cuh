@@ -33,7 +33,7 @@ __device__ __noinline__ inline void bounds_failure(const char* file, int line) {
 // Kernels load whole words, tables and windows, and ignore what they do not need. The debug build puts poison in
 // place of that part. So no result can depend on it, and each uninitialised byte that initcheck reports is a fault.
 #if defined(WARPQUET_BOUNDS_CHECKS) && !defined(WARPQUET_SIMULATOR)
-#define WARPQUET_EXACT_LOADS
+#define WARPQUET_SANITIZED
 #endif
 constexpr u32 POISON = 0xcdcdcdcdu;
 
@@ -73,7 +73,7 @@ using Bytes = Span<u8>;
 
 #include "abi/read.h"
 
-#ifdef WARPQUET_EXACT_LOADS
+#ifdef WARPQUET_SANITIZED
 __device__ __noinline__ inline u32 load_word_exactly(const u8* page, i64 position, u32 size) {
   u32 word = 0;
   for (i64 at = position + 3; at >= position; at--) word = word << 8 | (at >= 0 && at < size ? page[at] : (u8)POISON);
@@ -92,7 +92,7 @@ struct Words {
 
   DEVICE u32 operator[](i32 index) const {
     ASSUME(4ll * index >= -(i64)PAGE_PADDING && 4ll * index + 4 <= (i64)size + PAGE_PADDING);
-#ifdef WARPQUET_EXACT_LOADS
+#ifdef WARPQUET_SANITIZED
     const i64 position = 4ll * index - skew;
     if (position < 0 || position + 4 > size) return load_word_exactly((const u8*)origin + skew, position, size);
 #endif

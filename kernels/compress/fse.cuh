@@ -75,7 +75,7 @@ struct FseEncoder {
   // Each lane takes a stretch and guesses the state that it is entered with. Steps soon forget a state, so the guesses
   // mostly settle in two rounds, and in the worst case one more is right after each round.
   DEVICE u32 encode(Bytes symbols, u32 count) const {
-#ifdef WARPQUET_EXACT_LOADS
+#ifdef WARPQUET_SANITIZED
     for (u32 i = count + lane_id(); i < symbols.size; i += 32) symbols[i] = (u8)POISON;
     __syncwarp();
 #endif

@@ -107,7 +107,22 @@ struct Executor {
     return lowest;
   }
 
-  // A cell always holds its byte or an earlier cell with the same byte, so a stale read is harmless.
+#ifdef WARPQUET_SANITIZED
+  // Barriers take the place of the race below, so that whatever racecheck reports is a fault.
+  DEVICE void resolve_cells(Bytes window) {
+    for (u32 at = threadIdx.x; at - threadIdx.x < window.size; at += THREADS) {
+      u32 cell = at < window.size ? cells[at] : KNOWN;
+      while (__syncthreads_or(cell < KNOWN)) {
+        if (cell < KNOWN) cell = cells[cell];
+        __syncthreads();
+        cells[at] = cell;
+      }
+      if (at < window.size) window[at] = cell;
+    }
+  }
+#else
+  // This races on purpose. A cell is stored whole, and always holds its byte or an earlier cell with the same byte.
+  // So any value that a thread reads is right, and each jump leads further back, which ends at a known cell.
   DEVICE void resolve_cells(Bytes window) {
     volatile u16* const racing = cells;
     const u32 size = window.size;
@@ -129,4 +144,5 @@ struct Executor {
       }
     }
   }
+#endif
 };

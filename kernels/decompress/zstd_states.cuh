@@ -30,7 +30,7 @@ DEVICE void load_cells(const ZstdJob& job, uint4* cells, u32 threads) {
   const Span<uint4> match = describer(job, MATCH_LENGTHS).fse.as<uint4>();
   const Span<uint4> offset = describer(job, OFFSETS).fse.as<uint4>();
   for (u32 i = threadIdx.x; i < ZSTD_FSE_CELLS / 4; i += threads) {
-#ifdef WARPQUET_EXACT_LOADS
+#ifdef WARPQUET_SANITIZED
     const u32 table = i < MATCH_CELLS / 4 ? LITERAL_LENGTHS : i < OFFSET_CELLS / 4 ? MATCH_LENGTHS : OFFSETS;
     const u32 first = table == LITERAL_LENGTHS ? 0 : table == OFFSETS ? OFFSET_CELLS : MATCH_CELLS;
     cells[i] = make_uint4(POISON, POISON, POISON, POISON);

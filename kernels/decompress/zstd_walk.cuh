@@ -67,7 +67,7 @@ DEVICE void walk_states(const ZstdEntropyJob& jobs, WalkMemory& memory) {
     for (u32 k = 0; k < ZSTD_WALK_LANES; k++) {
       const Span<uint4> from = {(uint4*)__shfl_sync(ALL_LANES, window, k), WALK_WINDOW / 16};
       uint4* to = shared + k * LANE_VECTORS + ZSTD_FSE_CELLS / 4;
-#ifdef WARPQUET_EXACT_LOADS
+#ifdef WARPQUET_SANITIZED
       const Bytes input = block_of(member(jobs, k % num_lanes)).input;
       const i32 at = (u8*)from.data - input.data + 16 * lane;
       const uint4 low = Words(input).load128(at), high = Words(input).load128(at + WALK_WINDOW / 2);

@@ -13,7 +13,7 @@ struct Text {
   DEVICE u64 word(u32 position) const {
     if (position >= size) return 0;
     const u32 skew = ((u64)data + position) % 8, count = min(size - position, 8u);
-#ifdef WARPQUET_EXACT_LOADS
+#ifdef WARPQUET_SANITIZED
     u64 exact = 0;
     for (u32 i = 0; i < count; i++) exact |= (u64)data[position + i] << 8 * i;
     return exact;

@@ -75,7 +75,7 @@ DEVICE void raise_word(const Batch<Job>& batch, u64 word, u64 value) {
 
 // Like `copy_together` for a warp, but for a source without padding. It has at most TILE_BYTES.
 DEVICE void copy_unpadded(Bytes to, Bytes from) {
-#ifdef WARPQUET_EXACT_LOADS
+#ifdef WARPQUET_SANITIZED
   for (u32 i = lane_id(); i < to.size; i += 32) to[i] = from[i];
   return;
 #endif
