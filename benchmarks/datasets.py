@@ -46,7 +46,6 @@ def drain(items: Iterator[Any]) -> None:
 
 
 def peak_mib(table: wq.Table) -> float:
-    assert table.stats is not None
     return table.stats.peak_device_bytes / MIB
 
 

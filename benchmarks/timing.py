@@ -7,13 +7,16 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import warpquet
 from warpquet._compare import difference
 
 HERE = Path(__file__).parent
+CHECKERS = 16
 Row = dict[str, float]
 
 
@@ -21,11 +24,22 @@ def generate(folder: Path, only: str, scale: float = 1.0) -> None:
     subprocess.run([sys.executable, HERE / "workloads.py", folder, f"--only={only}", f"--scale={scale}"], check=True)
 
 
+def check_equal(label: str, actual: pa.Table, expected: pa.Table) -> None:
+    """Threads share the columns, as this would otherwise be most of a benchmark's time."""
+
+    def compare(first: int) -> str | None:
+        shares = (table.select(range(first, table.num_columns, CHECKERS)) for table in (actual, expected))
+        return difference(*shares, may_widen=True)
+
+    with ThreadPoolExecutor(CHECKERS) as pool:
+        if found := next(filter(None, pool.map(compare, range(CHECKERS))), None):
+            sys.exit(f"{label}: {found}")
+
+
 def check(path: Path, *tables: warpquet.Table) -> None:
     expected = pq.read_table(path)
     for table in tables:
-        if found := difference(table.to_arrow(), expected, may_widen=True):
-            sys.exit(f"{path}, by the {table.stats.engine} engine: {found}")
+        check_equal(f"{path}, by the {table.stats.engine} engine", table.to_arrow(), expected)
 
 
 def milliseconds(action: Callable[[], object]) -> float:

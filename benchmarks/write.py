@@ -11,7 +11,6 @@ import argparse
 import csv
 import importlib.util
 import re
-import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -21,8 +20,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import warpquet
-from timing import HERE, Report, Row, generate, median
-from warpquet._compare import difference
+from timing import HERE, Report, Row, check_equal, generate, median
 from workloads import MIB, skewed_ints, strings
 
 
@@ -36,8 +34,8 @@ def checked_file(table: warpquet.Table, expected: pa.Table, **options: Any) -> t
     sink = warpquet.BufferSink()
     metadata = warpquet.write_parquet(table, sink, **options)
     file = pa.py_buffer(sink.getvalue())
-    if found := difference(pq.read_table(pa.BufferReader(file)), expected, may_widen=True):
-        sys.exit(f"written by the {metadata.stats.engine} engine with {options}: {found}")
+    label = f"written by the {metadata.stats.engine} engine with {options}"
+    check_equal(label, pq.read_table(pa.BufferReader(file)), expected)
     return file, {"file MB": len(file) / 1e6, "peak MB": round(metadata.stats.peak_device_bytes / 1e6)}
 
 

@@ -58,6 +58,8 @@ struct Pools {
     process: u32,
     compute: OnceLock<Option<ThreadPool>>,
     upload: OnceLock<Option<ThreadPool>>,
+    /// Callers that queued their uploads at the same time would share the threads, and all finish late.
+    upload_turn: Mutex<()>,
     /// Of one thread each, since a waiting thread of a larger pool would start another lane's work inside its own.
     idle_lanes: Mutex<Vec<ThreadPool>>,
 }
@@ -121,6 +123,7 @@ pub fn map_in_turn<T: Send, U: Send>(
     if let Some(pool) = (num_items > 1).then(upload_pool).flatten() {
         let running = Arc::new(());
         pool.in_place_scope_fifo(|scope| {
+            let turn = (turn, pools().upload_turn.lock());
             for _ in 0..pool.current_num_threads().min(num_items - 1) {
                 let (run_one, running) = (&run_one, running.clone());
                 scope.spawn_fifo(move |_| {

@@ -29,6 +29,7 @@ def folder_with_sales(tmp_path, monkeypatch):
 def test_examples_in_docstrings(name):
     pytest.importorskip(NEEDS.get(name, name))
     module, names = importlib.import_module(name), {"wq": wq, "pa": pa, "pq": pq, "np": np}
+    names |= {} if name.startswith("warpquet._") else {key: vars(module)[key] for key in module.__all__}
     # The public classes claim to be of the package itself, which would hide them from doctest.
     owned = [value for value in vars(module).values() if getattr(value, "__module__", None) in (name, "warpquet")]
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)

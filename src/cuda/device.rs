@@ -137,7 +137,7 @@ impl Device {
         let streams: Vec<_> =
             (0..num_streams).map(|_| Stream::lease(self, Default::default())).collect::<Result<_>>()?;
         let first = streams[0].allocate(256)?;
-        streams[0].upload(&[0], first.span)?;
+        streams[0].upload(&[0; 256], first.span)?;
         streams[0].download(first.span, &mut [0; 256], super::Wait::Spin)?;
         self.modules.load_all()?;
         threads::start();

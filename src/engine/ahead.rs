@@ -94,7 +94,7 @@ impl Shared {
 
     fn load_alone(&self, plan: &Plan, window: &Window) -> Result<Loaded> {
         let wave_bytes = plan.dataset.options.wave_bytes.or(self.budget.limit.map(|_| self.wave_bytes));
-        self.load(plan, window, Pace { wave_bytes, lanes: self.most_lanes, has_company: false })
+        self.load(plan, window, Pace { wave_bytes, lanes: self.most_lanes, has_company: false, is_followed: false })
     }
 
     fn slot(&self, window: Window) -> Slot {
@@ -108,8 +108,19 @@ impl Shared {
         Slot { window, lanes, num_bytes: size.decoded + copies + scratch, outcome: None }
     }
 
+    fn pace(&self, slot: &Slot, later: &Windows) -> Pace {
+        let weight = slot.window.size.weight;
+        let even_bytes = weight.div_ceil(weight.div_ceil(self.wave_bytes).max(1)).max(1);
+        Pace {
+            wave_bytes: self.plan.dataset.options.wave_bytes.or(Some(even_bytes)),
+            lanes: slot.lanes,
+            has_company: true,
+            is_followed: later.num_pending() >= 2,
+        }
+    }
+
     /// Waits until there is room for the next window, and gives its place in the order of all.
-    fn admit(&self) -> Option<(usize, Window, usize)> {
+    fn admit(&self) -> Option<(usize, Window, Pace)> {
         let mut windows = self.windows.lock();
         if self.state.lock().is_exhausted {
             return None;
@@ -128,18 +139,12 @@ impl Shared {
         };
         self.changed
             .wait_while(&mut state, |state| !state.is_closed && !state.admits(&slot, self.budget.limit.is_some()));
-        let admitted = (state.num_popped + state.queue.len(), slot.window.clone(), slot.lanes);
+        let admitted = (state.num_popped + state.queue.len(), slot.window.clone(), self.pace(&slot, &windows));
         (!state.is_closed).then(|| state.queue.push_back(slot)).map(|()| admitted)
     }
 
     fn work(&self) {
-        while let Some((number, window, lanes)) = self.admit() {
-            let even_bytes = window.size.weight.div_ceil(window.size.weight.div_ceil(self.wave_bytes).max(1)).max(1);
-            let pace = Pace {
-                wave_bytes: self.plan.dataset.options.wave_bytes.or(Some(even_bytes)),
-                lanes,
-                has_company: true,
-            };
+        while let Some((number, window, pace)) = self.admit() {
             let outcome = without_panics(|| self.load(&self.plan, &window, pace));
             let mut state = self.state.lock();
             let index = number - state.num_popped;
@@ -207,7 +212,7 @@ impl ReadAhead {
         }
         let shared = self.shared.clone();
         // The host's engine uses every core for one window, and a second fills the gaps.
-        let num_workers = if shared.target.gpu.is_some() { threads::LANES } else { 3 };
+        let num_workers = if shared.target.gpu.is_some() { MOST_LANES } else { 3 };
         let mut state = self.shared.state.lock();
         threads::spawn("warpquet-ahead", move || {
             threads::in_lanes(num_workers, &|| shared.progress.enter(|| shared.work()));

@@ -69,7 +69,7 @@ impl Account for Tab {
 
     /// Cached memory counts too, with a margin for the driver's fragments.
     fn spare_bytes(&self) -> u64 {
-        self.budget.limit.map_or(u64::MAX, |limit| (limit - limit / 8).saturating_sub(self.budget.used.load(Relaxed)))
+        self.budget.limit.map_or(u64::MAX, |limit| (limit / 8 * 5).saturating_sub(self.budget.used.load(Relaxed)))
     }
 
     fn refund(&self, num_bytes: u64) {

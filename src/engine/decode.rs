@@ -28,7 +28,8 @@ pub struct Run<'a> {
 
 impl<'a> Run<'a> {
     pub fn alone(plan: &'a Plan, target: Target, meter: Arc<Meter>) -> Self {
-        let pace = Pace { wave_bytes: plan.dataset.options.wave_bytes, lanes: threads::LANES, has_company: false };
+        let wave_bytes = plan.dataset.options.wave_bytes;
+        let pace = Pace { wave_bytes, lanes: threads::LANES, has_company: false, is_followed: false };
         Self { is_all: true, ..Self::of_window(plan, target, pace, meter) }
     }
 

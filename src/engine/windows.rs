@@ -180,6 +180,10 @@ impl Windows {
         self.pending.iter().map(|window| window.size).sum::<Size>().stored
     }
 
+    pub fn num_pending(&self) -> usize {
+        self.pending.len()
+    }
+
     pub fn is_last(&self) -> bool {
         matches!(self.pending.as_slices(), ([only], []) if need(only.size) <= self.room)
     }

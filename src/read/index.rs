@@ -128,7 +128,7 @@ struct Plan {
 
 pub fn index<'a>(read: &Read, wave: &Wave<'a>, loaded: Vec<Vec<LoadedPage>>, work: &mut Work) -> Result<Indexed<'a>> {
     let num_pages = prepare(wave, &loaded, work)?;
-    let mut decompression = decompress::Plan::new(read.scan.verify_checksums, wave.is_late);
+    let mut decompression = decompress::Plan::new(read.scan.verify_checksums, wave.is_late && !read.pace.is_followed);
     let mut plains = Vec::with_capacity(num_pages);
     for (part, pages) in wave.parts.iter().zip(&loaded) {
         for page in pages {

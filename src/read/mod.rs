@@ -45,6 +45,8 @@ pub struct Pace {
     pub lanes: usize,
     /// Other windows are read at the same time, and need the cores.
     pub has_company: bool,
+    /// Enough windows are still to come that they hide this one's latency.
+    pub is_followed: bool,
 }
 
 pub struct Read<'a> {
@@ -169,7 +171,7 @@ impl<'a> Executor<'a> {
 
     /// While files are being read, that work needs the cores.
     fn wait(&self) -> Wait {
-        if self.is_all_loaded.load(Relaxed) && !self.read.pace.has_company { Wait::Spin } else { Wait::Sleep }
+        if self.is_all_loaded.load(Relaxed) && !self.read.pace.is_followed { Wait::Spin } else { Wait::Sleep }
     }
 
     fn place_and_write(&self, wave: &Wave, indexed: &index::Indexed, slabs: &mut Slabs, work: &mut Work) -> Result<()> {

@@ -88,12 +88,13 @@ fn upload(buffers: &[&Buffer], device: &'static Device, meter: &Arc<Meter>) -> R
 
 /// Neighbours in a slab are copied as one range.
 fn download(buffers: &[&Buffer], device: &'static Device) -> Result<Vec<Buffer>> {
-    const WIDEST_GAP: u64 = 64 << 10;
     let end = |index: usize| buffers[index].address() + buffers[index].len();
     let mut order: Vec<_> = (0..buffers.len()).collect();
     order.sort_unstable_by_key(|&index| buffers[index].address());
+    // initcheck would report the gaps.
+    let widest_gap = if cfg!(feature = "bounds-checks") { 0 } else { 64 << 10 };
     let is_near = |&a: &usize, &b: &usize| {
-        buffers[a].device().shares_allocation_with(buffers[b].device()) && buffers[b].address() <= end(a) + WIDEST_GAP
+        buffers[a].device().shares_allocation_with(buffers[b].device()) && buffers[b].address() <= end(a) + widest_gap
     };
     let mut ranges = Vec::new();
     for members in order.chunk_by(is_near) {
