@@ -1,8 +1,15 @@
+import signal
+
 import pytest
 import warpquet as wq
 from processes import python  # noqa: F401
 from simulated import is_simulated
 from warpquet import _read
+
+
+def pytest_configure():
+    """A job that a shell has put in the background would ignore the Ctrl-C that some tests send."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_sessionstart():
