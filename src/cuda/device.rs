@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::driver::sys::CUdevice_attribute::{self, *};
-use super::driver::{Handle, call, sys};
+use super::driver::{Handle, call, new_stream, sys};
 use super::kernels::Modules;
 use super::pool::{Block, Pool};
 use super::presence::{Presence, has_driver, is_forked, refuse_if_forked};
@@ -33,6 +33,8 @@ pub struct Device {
     pub(super) pool: Pool,
     pub(super) ring: Ring,
     pub(super) idle_streams: Mutex<Vec<IdleStream>>,
+    /// Shared by the threads that fill host memory. With a stream each, they would get in the way of the lanes.
+    pub(super) downloads: Handle<sys::CUstream_st>,
     trimmer: OnceLock<Option<Thread>>,
 }
 
@@ -123,6 +125,7 @@ impl Device {
             pool: Pool::new(ordinal)?,
             ring: Ring::default(),
             idle_streams: Mutex::default(),
+            downloads: new_stream()?,
             trimmer: OnceLock::new(),
         })
     }

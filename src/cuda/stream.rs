@@ -153,6 +153,23 @@ impl Stream {
     }
 }
 
+impl Device {
+    /// Copies at most a slot of finished bytes into fresh memory, whose pages are faulted in meanwhile.
+    pub fn download_to_fresh(&self, from: Span<u8>, to: &mut [u8]) -> Result<()> {
+        const PAGE_BYTES: usize = 4096;
+        let _entered = self.enter()?;
+        let mut slot = self.ring.take()?;
+        let pinned = &mut slot.bytes()[..from.len as usize];
+        call!(cuMemcpyDtoHAsync_v2(pinned.as_mut_ptr().cast(), from.address, pinned.len(), self.downloads.0))?;
+        slot.hold_for(&self.downloads)?;
+        to.iter_mut().step_by(PAGE_BYTES).for_each(|byte| *byte = 0);
+        std::hint::black_box(&mut *to);
+        slot.wait()?;
+        to.copy_from_slice(&slot.bytes()[..from.len as usize]);
+        Ok(())
+    }
+}
+
 impl Drop for Stream {
     fn drop(&mut self) {
         self.device.idle_streams.lock().extend(self.leased.take());

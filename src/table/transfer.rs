@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Buffer, HostMemory, Location, Table};
-use crate::cuda::{Device, Meter, SLOT_BYTES, Stream, Wait, padded};
+use crate::cuda::{Device, Meter, SLOT_BYTES, Span, Stream, Wait, padded};
 use crate::error::Result;
 use crate::threads;
 
@@ -111,13 +111,8 @@ fn download(buffers: &[&Buffer], device: &'static Device) -> Result<Vec<Buffer>>
         let addresses = (*start + head.len() as u64..).step_by(HostMemory::HUGE_PAGE);
         [(head, *start)].into_iter().chain(rest.chunks_mut(HostMemory::HUGE_PAGE).zip(addresses))
     });
-    threads::map(pieces.collect(), total_bytes > SLOT_BYTES, |(to, address)| {
-        let _entered = device.enter()?;
-        Stream::lease(device, Arc::default())?.download(
-            crate::cuda::Span::new(address, to.len() as u64),
-            to,
-            Wait::Spin,
-        )
+    threads::map(pieces.filter(|(to, _)| !to.is_empty()).collect(), total_bytes > SLOT_BYTES, |(to, address)| {
+        device.download_to_fresh(Span::new(address, to.len() as u64), to)
     })?;
 
     let mut downloaded = vec![None; buffers.len()];

@@ -3,7 +3,7 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::sink::{Sink, for_each_piece};
+use super::sink::Sink;
 use crate::error::{Result, bail};
 use crate::progress::Progress;
 use crate::table::{Buffer, HostMemory};
@@ -40,11 +40,12 @@ impl Sink for MemorySink {
                 bytes = bytes.slice(len, bytes.len() - len);
             }
         }
-        let copy = |(from, mut to): (Buffer, &mut [u8])| {
-            for_each_piece(&from, |piece| {
-                to.split_off_mut(..piece.len()).unwrap().copy_from_slice(piece);
-                Ok(())
-            })
+        let copy = |(from, to): (Buffer, &mut [u8])| {
+            match from {
+                Buffer::Host(from) => to.copy_from_slice(&from),
+                Buffer::Device(from) => from.device().download_to_fresh(from.span, to)?,
+            }
+            Ok(())
         };
         threads::map(pieces, num_bytes > HUGE_PAGE, copy).map(drop)
     }
