@@ -22,6 +22,10 @@ from timing import HERE, Report, Row, check, generate, median
 from warpquet import _native
 
 
+def files_of(path: Path) -> list[str]:
+    return sorted(map(str, path.iterdir())) if path.is_dir() else [str(path)]
+
+
 def read_with_polars(path: Path) -> object:
     import polars
 
@@ -31,8 +35,7 @@ def read_with_polars(path: Path) -> object:
 def read_with_cudf(path: Path) -> object:
     import pylibcudf
 
-    files = sorted(map(str, path.iterdir())) if path.is_dir() else [str(path)]
-    options = pylibcudf.io.parquet.ParquetReaderOptions.builder(pylibcudf.io.SourceInfo(files)).build()
+    options = pylibcudf.io.parquet.ParquetReaderOptions.builder(pylibcudf.io.SourceInfo(files_of(path))).build()
     table = pylibcudf.io.parquet.read_parquet(options)
     pylibcudf.utils.DEFAULT_STREAM.synchronize()
     return table
@@ -46,8 +49,8 @@ PEERS: dict[str, Callable[[Path], object]] = {
 
 
 def evict(path: Path) -> None:
-    for name in path.iterdir() if path.is_dir() else [path]:
-        with name.open("rb") as file:
+    for name in files_of(path):
+        with open(name, "rb") as file:
             os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
@@ -67,7 +70,7 @@ def measure(path: Path, target: Row, arguments: argparse.Namespace) -> Row:
     row["first"] = median(read, 3, prepare=partial(warpquet.release_memory, pinned=False))
     row["warm"] = timed(read, arguments.runs * (1 if row["first"] > 20 or arguments.from_disk else 3))
     if on_gpu:
-        row["upload"] = timed(partial(_native.upload_only, [str(path)]), min(arguments.runs, 5))
+        row["upload"] = timed(partial(_native.upload_only, files_of(path)), min(arguments.runs, 5))
     if on_gpu and arguments.scale == 1:
         row |= {"target": target["target_ms"], "x target": row["warm"] / target["target_ms"]}
         row |= {"x floor": row["warm"] / target["floor_ms"], "cuDF / warm": target["cudf_ms"] / row["warm"]}
