@@ -36,9 +36,11 @@ format: .venv/test.installed
 	$(BIN)/clang-format -i $(CPP_FILES)
 	$(BIN)/ruff format
 
-# zig links against an old glibc, so no container is needed.
+# zig links against an old glibc, so no container is needed. Its own unwinder must not be used: at exit, Python ends
+# daemon threads through libgcc's, and the two crash when they meet.
 wheel: .venv/wheel.installed
-	PATH="$(BIN):$$PATH" maturin build --release --locked --zig --compatibility manylinux_2_28 --out dist
+	PATH="$(BIN):$$PATH" maturin build --release --locked --zig --compatibility manylinux_2_28 --out dist \
+		-- -C link-arg=$(shell $(CC) -print-file-name=libgcc_s.so.1)
 	PATH="$(BIN):$$PATH" maturin sdist --out dist
 
 target/demo/lineitem.parquet: | .venv/demo.installed
