@@ -202,12 +202,13 @@ def test_no_writers_statistics_lose_a_row():
 
 def test_memory_follows_the_result(monkeypatch):
     monkeypatch.setattr(_scan, "WINDOW_BYTES", 1 << 20)
-    text = pa.DictionaryArray.from_arrays(np.zeros(2000, "i4"), ["x" * 20_000])
-    file = written({"n": np.arange(2000) % 500, "text": text}, row_group_size=20, store_schema=False)
+    text = pa.DictionaryArray.from_arrays(np.zeros(5000, "i4"), ["x" * 20_000])
+    file = written({"n": np.arange(5000) % 500, "text": text}, row_group_size=20, store_schema=False)
     table = wq.read_parquet(file, filters=[("n", "not in", range(1, 500))], engine="gpu")
-    assert table["n"].to_arrow().to_pylist() == [0] * 4
-    assert table.stats.row_groups_read == 100
-    assert table.stats.peak_device_bytes < 0.8 * 2000 * 20_000
+    assert table["n"].to_arrow().to_pylist() == [0] * 10
+    assert table.stats.row_groups_read == 250
+    # Ten windows may be in flight, each with over 2 MiB of fixed scratch memory.
+    assert table.stats.peak_device_bytes < 0.4 * 5000 * 20_000
 
 
 @pytest.mark.parametrize(
