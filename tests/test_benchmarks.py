@@ -1,0 +1,19 @@
+"""The benchmarks use private names, and seldom run. So they are tried here on tiny files, with no eye on the times."""
+
+from pathlib import Path
+
+import pytest
+
+BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
+
+
+@pytest.mark.parametrize(
+    ("script", "workload", "options", "rows"),
+    [
+        ("read.py", "many_files", ["--host", "--peer-runs=1"], ["many_files"]),
+        ("write.py", "store_sales", ["--file-runs=1"], ["store_sales, snappy", "store_sales, none"]),
+    ],
+)
+def test_a_benchmark_checks_and_reports_its_workload(python, script, workload, options, rows):
+    printed = python(BENCHMARKS / script, "workloads", f"--only={workload}", "--scale=0.001", "--runs=1", *options)
+    assert [line.split("|")[1].strip() for line in printed.strip().splitlines()[2:]] == rows
