@@ -111,6 +111,16 @@ impl HostMemory {
         unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
     }
 
+    /// Pieces and their offsets, cut so that no two threads fault in the same huge page. None is empty.
+    pub fn cut_at_huge_pages(mut bytes: &mut [u8]) -> impl Iterator<Item = (u64, &mut [u8])> {
+        let start = bytes.as_ptr().addr();
+        std::iter::from_fn(move || {
+            let address = bytes.as_ptr().addr();
+            let piece = bytes.split_off_mut(..bytes.len().min(Self::HUGE_PAGE - address % Self::HUGE_PAGE))?;
+            (!piece.is_empty()).then_some(((address - start) as u64, piece))
+        })
+    }
+
     pub fn finish(self) -> Buffer {
         // SAFETY: the buffer keeps the memory alive.
         Buffer::Host(unsafe { arrow_buffer::Buffer::from_custom_allocation(self.start, self.len, Arc::new(self)) })

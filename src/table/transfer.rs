@@ -105,13 +105,9 @@ fn download(buffers: &[&Buffer], device: &'static Device) -> Result<Vec<Buffer>>
 
     let total_bytes: usize = ranges.iter_mut().map(|(_, _, memory)| memory.bytes().len()).sum();
     let pieces = ranges.iter_mut().flat_map(|(_, start, memory)| {
-        // Two threads should not fault in the same huge page.
-        let bytes = memory.bytes();
-        let (head, rest) = bytes.split_at_mut(bytes.as_ptr().align_offset(HostMemory::HUGE_PAGE).min(bytes.len()));
-        let addresses = (*start + head.len() as u64..).step_by(HostMemory::HUGE_PAGE);
-        [(head, *start)].into_iter().chain(rest.chunks_mut(HostMemory::HUGE_PAGE).zip(addresses))
+        HostMemory::cut_at_huge_pages(memory.bytes()).map(|(offset, to)| (to, *start + offset))
     });
-    threads::map(pieces.filter(|(to, _)| !to.is_empty()).collect(), total_bytes > SLOT_BYTES, |(to, address)| {
+    threads::map(pieces.collect(), total_bytes > SLOT_BYTES, |(to, address)| {
         device.download_to_fresh(Span::new(address, to.len() as u64), to)
     })?;
 

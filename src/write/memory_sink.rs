@@ -32,13 +32,9 @@ impl Sink for MemorySink {
         let (start, num_bytes) = (self.num_filled, std::mem::take(&mut self.num_queued) as usize);
         self.num_filled += num_bytes;
         let (mut rest, mut pieces) = (&mut self.mapping.first(start + num_bytes)?[start..], Vec::new());
-        for mut bytes in self.queued.drain(..) {
-            while bytes.len() > 0 {
-                // Two threads should not fault in the same huge page.
-                let len = bytes.len().min((HUGE_PAGE - rest.as_ptr().addr() % HUGE_PAGE) as u64);
-                pieces.push((bytes.slice(0, len), rest.split_off_mut(..len as usize).unwrap()));
-                bytes = bytes.slice(len, bytes.len() - len);
-            }
+        for bytes in self.queued.drain(..) {
+            let cuts = HostMemory::cut_at_huge_pages(rest.split_off_mut(..bytes.len() as usize).unwrap());
+            pieces.extend(cuts.map(|(offset, to)| (bytes.slice(offset, to.len() as u64), to)));
         }
         let copy = |(from, to): (Buffer, &mut [u8])| {
             match from {
