@@ -70,6 +70,28 @@ while wq.memory_info().device_bytes_cached:
     assert python("-c", script, WARPQUET_CACHE_BYTES="0").split() == ["True"]
 
 
+def test_small_tables_do_not_hold_the_segments_of_large_ones(python):
+    script = """
+import numpy as np, pyarrow as pa, warpquet as wq
+large, small, kept = pa.table({f'c{i}': np.arange(1_000_000) for i in range(12)}), pa.table({'n': [1]}), []
+for _ in range(4):
+    table = wq.from_arrow(large)
+    kept.append(wq.read_parquet('f', engine='gpu')), kept.append(wq.from_arrow(small))
+    assert table.to_arrow() == large
+del table
+print(wq.memory_info().device_bytes_cached), wq.release_memory(), print(wq.memory_info().device_bytes_cached)
+"""
+    before, after = map(int, python("-c", script, WARPQUET_SIM_GRANULE=str(2 << 20)).split())
+    assert before > 96_000_000
+    assert after < 8 << 20
+
+
+@pytest.mark.usefixtures("simulator")
+def test_the_last_memory_of_a_device_is_used_though_no_shared_segment_fits(python):
+    script = "import warpquet as wq; print(wq.read_parquet('f', engine='gpu').num_rows)"
+    assert python("-c", script, WARPQUET_SIM_GRANULE=str(2 << 20), WARPQUET_SIM_MEMORY=str(14 << 20)) == "6000\n"
+
+
 @pytest.mark.usefixtures("simulator")
 def test_a_nearly_full_device_reads_in_smaller_waves(monkeypatch):
     gc.collect()

@@ -10,8 +10,9 @@ use parking_lot::Mutex;
 
 use super::driver::sys::CUdevice_attribute::{self, *};
 use super::driver::{Handle, call, new_stream, sys};
+use super::heap::Block;
 use super::kernels::Modules;
-use super::pool::{Block, Pool};
+use super::pool::Pool;
 use super::presence::{Presence, has_driver, is_forked, refuse_if_forked};
 use super::ring::Ring;
 use super::stream::{IdleStream, Stream};
@@ -106,11 +107,8 @@ impl Device {
 
     fn new(ordinal: i32, driver_version: i32) -> Result<Self> {
         let modules = Modules::new(capability(ordinal)?, shared_bytes(ordinal)?, driver_version)?;
-        if attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, ordinal)? == 0 {
-            bail!(
-                Device,
-                "cuda:{ordinal} has no stream-ordered memory pools, as some virtual GPUs; pass device=\"cpu\""
-            );
+        if attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED, ordinal)? == 0 {
+            bail!(Device, "cuda:{ordinal} has no virtual memory management, as some virtual GPUs; pass device=\"cpu\"");
         }
         let context = Handle::create(|context| call!(cuDevicePrimaryCtxRetain(context, ordinal)))?;
         let _entered = Entered::new(&context)?;
@@ -162,10 +160,9 @@ impl Device {
     }
 
     /// Device bytes in use, device bytes cached, and pinned bytes.
-    pub fn memory_info(&self) -> Result<[u64; 3]> {
-        let _entered = self.enter()?;
-        let in_use = self.pool.bytes_in_use();
-        Ok([in_use, self.pool.bytes_reserved()?.saturating_sub(in_use), self.ring.num_bytes()])
+    pub fn memory_info(&self) -> [u64; 3] {
+        let (in_use, cached) = self.pool.bytes_in_use_and_cached();
+        [in_use, cached, self.ring.num_bytes()]
     }
 
     pub fn describe(&self) -> Result<String> {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use super::abi::PAGE_PADDING;
-use super::pool::Block;
+use super::heap::Block;
+use super::pool::Lifetime;
 use super::{Device, Span, Stream};
 use crate::error::Result;
 
@@ -79,16 +80,11 @@ pub fn padded(num_bytes: u64) -> u64 {
 }
 
 impl DeviceBuffer {
-    pub(super) fn new(device: &'static Device, meter: &Arc<Meter>, num_bytes: u64) -> Result<Self> {
-        let least = padded(num_bytes);
-        meter.charge(least)?;
+    pub(super) fn new(device: &'static Device, meter: &Arc<Meter>, num_bytes: u64, lifetime: Lifetime) -> Result<Self> {
+        let size = padded(num_bytes);
+        meter.charge(size)?;
         let spare = meter.account.as_ref().map_or(u64::MAX, |account| account.spare_bytes());
-        let block = device.pool.allocate(device, least, spare).inspect_err(|_| meter.refund(least))?;
-        meter.charge(block.num_bytes - least).inspect_err(|_| {
-            device.free(block, false);
-            meter.refund(least);
-        })?;
-        let size = block.num_bytes;
+        let block = device.pool.allocate(device, size, lifetime, spare).inspect_err(|_| meter.refund(size))?;
         meter.peak_device_bytes.fetch_max(meter.device_bytes.fetch_add(size, Relaxed) + size, Relaxed);
         let allocation = Allocation { device, block, meter: meter.clone(), was_exported: AtomicBool::new(false) };
         Ok(Self { span: Span::new(block.address, num_bytes), owner: Arc::new(Owner::Pool(allocation)) })
@@ -187,7 +183,7 @@ impl Arena {
         let size = num_bytes.next_multiple_of(16);
         if size > self.rest.len || self.blocks.is_empty() {
             let block_bytes = self.block_bytes.max(LEAST_BLOCK).max(size);
-            let block = stream.allocate(block_bytes + 2 * PADDING)?;
+            let block = DeviceBuffer::new(stream.device, &stream.meter, block_bytes + 2 * PADDING, Lifetime::Scratch)?;
             self.rest = block.span.slice(PADDING, block_bytes);
             self.block_bytes = block_bytes.max(self.blocks.iter().map(|block| block.span.len).sum()) / 4;
             self.blocks.push(block);

@@ -3,12 +3,14 @@
 pub mod abi;
 mod device;
 mod driver;
+mod heap;
 pub mod kernels;
 mod memory;
 mod pool;
 pub mod prefix_sums;
 mod presence;
 mod ring;
+mod segments;
 mod span;
 mod stream;
 mod work;

@@ -1,33 +1,36 @@
-//! A private pool of device memory.
+//! A private pool of device memory, cut from segments that it maps as it needs them.
 //!
 //! It behaves like `malloc`: a block is ready on every stream at once, and its owner frees it only when its own
 //! work is done. A consumer's work is unknown, so a block that was exported waits behind a fence on the context.
-//!
-//! Freed blocks are kept here by size, because a call into the driver's pool can wait a millisecond behind the
-//! lanes' launches.
 
-use std::collections::BTreeSet;
 use std::mem::take;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::Device;
-use super::driver::{Event, Handle, Wait, call, new_stream, sys};
+use super::driver::{Event, Wait, call};
+use super::heap::{Block, Class, Heap};
+use super::segments::Segments;
 use crate::error::{Error, Result, out_of_memory};
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Block {
-    pub num_bytes: u64,
-    pub address: u64,
+// Sizes in granules.
+const SMALL_SEGMENT: u64 = 4;
+const LARGE_BLOCK: u64 = 16;
+const LONGEST_SHARED_SEGMENT: u64 = 64;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lifetime {
+    /// It is freed before the call returns.
+    Scratch,
+    Lasting,
 }
 
 #[derive(Default)]
 struct Blocks {
-    free: BTreeSet<Block>,
-    free_bytes: u64,
+    heap: Heap,
     bytes_in_use: u64,
-    /// Since the free blocks last went back to the driver.
+    /// Since the pool was last trimmed.
     most_bytes_in_use: u64,
     unfenced: Vec<Block>,
     fenced: Vec<(Event, Vec<Block>)>,
@@ -35,92 +38,85 @@ struct Blocks {
 }
 
 impl Blocks {
-    fn keep(&mut self, block: Block) {
-        self.free_bytes += block.num_bytes;
-        self.free.insert(block);
+    fn reuse_those_past_their_fence(&mut self) {
+        let passed = self.fenced.extract_if(.., |(fence, _)| fence.has_happened());
+        passed.flat_map(|(_, blocks)| blocks).for_each(|block| self.heap.give_back(block));
     }
 
-    fn keep_those_past_their_fence(&mut self) {
-        let passed: Vec<_> = self.fenced.extract_if(.., |(fence, _)| fence.has_happened()).collect();
-        passed.into_iter().flat_map(|(_, blocks)| blocks).for_each(|block| self.keep(block));
-    }
-
-    fn take_best_fit(&mut self, num_bytes: u64) -> Option<Block> {
-        let larger = self.free.range(Block { num_bytes, address: 0 }..).next();
-        let block = *larger.filter(|block| block.num_bytes <= num_bytes + num_bytes / 8)?;
-        self.free.remove(&block);
-        self.free_bytes -= block.num_bytes;
-        Some(block)
-    }
-
-    /// One at random, since any rule by size would keep some stale sizes for ever.
-    fn take_any_beyond(&mut self, most_bytes: u64) -> Option<Block> {
-        let index = (self.free_bytes > most_bytes).then(|| fastrand::usize(..self.free.len()))?;
-        let block = *self.free.iter().nth(index)?;
-        self.take_best_fit(block.num_bytes)
-    }
-
-    fn lend(&mut self, block: Block) -> Block {
-        self.bytes_in_use += block.num_bytes;
+    fn lend(&mut self, class: Class, num_bytes: u64) -> Option<Block> {
+        self.reuse_those_past_their_fence();
+        let block = self.heap.take(class, num_bytes)?;
+        self.bytes_in_use += num_bytes;
         self.most_bytes_in_use = self.most_bytes_in_use.max(self.bytes_in_use);
         self.last_use = Some(Instant::now());
-        block
+        Some(block)
     }
 }
 
 pub struct Pool {
-    raw: Handle<sys::CUmemPoolHandle_st>,
-    /// Runs nothing but allocations and frees.
-    stream: Handle<sys::CUstream_st>,
+    segments: Segments,
     blocks: Mutex<Blocks>,
+    /// Lanes that run out at the same time share one new segment.
+    growth: Mutex<()>,
 }
 
 impl Pool {
     pub fn new(ordinal: i32) -> Result<Self> {
-        let properties = sys::CUmemPoolProps {
-            allocType: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-            handleTypes: sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
-            location: sys::CUmemLocation { type_: sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, id: ordinal },
-            win32SecurityAttributes: std::ptr::null_mut(),
-            maxSize: 0,
-            reserved: [0; 56],
-        };
-        let raw = Handle::create(|pool| call!(cuMemPoolCreate(pool, &properties)))?;
-        let (threshold, mut never) = (sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, u64::MAX);
-        call!(cuMemPoolSetAttribute(raw.0, threshold, (&raw mut never).cast()))?;
-        Ok(Self { raw, stream: new_stream()?, blocks: Mutex::default() })
+        Ok(Self { segments: Segments::new(ordinal)?, blocks: Mutex::default(), growth: Mutex::default() })
     }
 
-    /// The block may be a little larger than was asked for. The pool grows only with at most `most_cached` bytes idle.
-    pub fn allocate(&self, device: &Device, num_bytes: u64, most_cached: u64) -> Result<Block> {
-        let mut blocks = self.blocks.lock();
-        blocks.keep_those_past_their_fence();
-        if let Some(block) = blocks.take_best_fit(num_bytes) {
-            return Ok(blocks.lend(block));
+    /// When the pool has to grow, it tries to leave at most `most_cached` bytes idle.
+    pub fn allocate(&self, device: &Device, num_bytes: u64, lifetime: Lifetime, most_cached: u64) -> Result<Block> {
+        let class = match 2 * num_bytes / self.segments.granule {
+            _ if lifetime == Lifetime::Scratch => Class::Scratch,
+            0 => Class::Small,
+            halves if halves < 2 * LARGE_BLOCK => Class::Medium,
+            _ => Class::Large,
+        };
+        if let Some(block) = self.blocks.lock().lend(class, num_bytes) {
+            return Ok(block);
         }
-        // Blocks of sizes that are no longer wanted must not pile up.
-        let is_hoarding = blocks.free_bytes + blocks.bytes_in_use > 2 * blocks.most_bytes_in_use;
-        let surplus: Vec<_> = std::iter::from_fn(|| blocks.take_any_beyond(most_cached)).collect();
+        let mut outcome = self.grow(class, num_bytes, most_cached);
+        if matches!(outcome, Err(Error::OutOfMemory(_))) {
+            outcome = self.release(device).and_then(|()| self.grow(class, num_bytes, 0));
+        }
+        outcome.map_err(|error| match (error, device.ordinal, self.bytes_in_use()) {
+            (Error::OutOfMemory(_), ordinal, held) => out_of_memory(format_args!(
+                "cuda:{ordinal} has no room for {num_bytes} more bytes beside the {held} that warpquet holds"
+            )),
+            (error, ..) => error,
+        })
+    }
+
+    fn grow(&self, class: Class, num_bytes: u64, most_cached: u64) -> Result<Block> {
+        let (_growing, mut blocks) = (self.growth.lock(), self.blocks.lock());
+        if let Some(block) = blocks.lend(class, num_bytes) {
+            return Ok(block);
+        }
+        let size = self.segment_bytes(class, num_bytes, blocks.heap.reserved_bytes, most_cached);
+        // Segments of sizes that are no longer wanted must not pile up.
+        let most_needed = (blocks.most_bytes_in_use + num_bytes).max(LONGEST_SHARED_SEGMENT * self.segments.granule);
+        let hoarded_from = 2 * most_needed - blocks.bytes_in_use;
+        let surplus = blocks.heap.shed(hoarded_from.min(most_cached - (size - num_bytes)));
         drop(blocks);
-        surplus.into_iter().try_for_each(|block| call!(cuMemFreeAsync(block.address, self.stream.0)))?;
-        if is_hoarding {
-            self.return_free_blocks()?;
-        }
-        let mut address = 0;
-        let mut attempt =
-            || call!(cuMemAllocFromPoolAsync(&mut address, num_bytes as usize, self.raw.0, self.stream.0));
-        match attempt().or_else(|_| self.release(device).and_then(|()| attempt())) {
-            Err(Error::OutOfMemory(_)) => {
-                let (ordinal, held) = (device.ordinal, self.bytes_in_use());
-                let cause = format!(
-                    "cuda:{ordinal} has no room for {num_bytes} more bytes beside the {held} that warpquet holds"
-                );
-                return Err(out_of_memory(cause));
-            }
-            other => other?,
-        }
-        call!(cuStreamSynchronize(self.stream.0))?;
-        Ok(self.blocks.lock().lend(Block { num_bytes, address }))
+        surplus.into_iter().try_for_each(|segment| self.segments.unmap(segment))?;
+        let segment = self.segments.map(size)?;
+        let mut blocks = self.blocks.lock();
+        blocks.heap.add_segment(class, segment);
+        Ok(blocks.lend(class, num_bytes).expect("the new segment has room"))
+    }
+
+    /// Shared segments grow with the pool. They hold a whole number of such blocks, since columns are often alike.
+    fn segment_bytes(&self, class: Class, num_bytes: u64, reserved_bytes: u64, most_cached: u64) -> u64 {
+        let granule = self.segments.granule;
+        let usual = match class {
+            // initcheck knows only whether a byte was written since its segment was mapped.
+            _ if cfg!(feature = "bounds-checks") => 0,
+            Class::Small => SMALL_SEGMENT * granule,
+            Class::Large => 0,
+            _ => reserved_bytes.clamp(LARGE_BLOCK * granule, LONGEST_SHARED_SEGMENT * granule),
+        };
+        num_bytes * (usual.min(most_cached / 8) / num_bytes).max(1)
     }
 
     /// This does not call the driver, so it is safe on any thread and at any time.
@@ -128,7 +124,7 @@ impl Pool {
         let mut blocks = self.blocks.lock();
         blocks.bytes_in_use -= block.num_bytes;
         blocks.last_use = Some(Instant::now());
-        if was_exported { blocks.unfenced.push(block) } else { blocks.keep(block) }
+        if was_exported { blocks.unfenced.push(block) } else { blocks.heap.give_back(block) }
     }
 
     /// This would break a graph capture, so it runs only on the user's thread, inside a call that the user made.
@@ -150,16 +146,7 @@ impl Pool {
         Ok(())
     }
 
-    fn return_free_blocks(&self) -> Result<()> {
-        let mut blocks = self.blocks.lock();
-        blocks.keep_those_past_their_fence();
-        (blocks.free_bytes, blocks.most_bytes_in_use) = (0, blocks.bytes_in_use);
-        let free = take(&mut blocks.free);
-        drop(blocks);
-        free.into_iter().try_for_each(|block| call!(cuMemFreeAsync(block.address, self.stream.0)))
-    }
-
-    /// Gives the driver all that is not in use.
+    /// Gives the driver every segment that is not in use.
     pub fn release(&self, device: &Device) -> Result<()> {
         self.fence_exports(device)?;
         let fenced = take(&mut self.blocks.lock().fenced);
@@ -169,38 +156,25 @@ impl Pool {
     }
 
     pub fn trim(&self, cached_bytes: u64) -> Result<()> {
-        self.return_free_blocks()?;
-        call!(cuStreamSynchronize(self.stream.0))?;
-        call!(cuMemPoolTrimTo(self.raw.0, self.bytes_in_use().saturating_add(cached_bytes) as usize))
+        // An allocation must not fail for want of what is about to be unmapped.
+        let (_growing, mut blocks) = (self.growth.lock(), self.blocks.lock());
+        blocks.reuse_those_past_their_fence();
+        blocks.most_bytes_in_use = blocks.bytes_in_use;
+        let surplus = blocks.heap.shed(cached_bytes);
+        drop(blocks);
+        surplus.into_iter().try_for_each(|segment| self.segments.unmap(segment))
     }
 
     pub fn idle_time(&self) -> Duration {
         self.blocks.lock().last_use.map_or(Duration::MAX, |time| time.elapsed())
     }
 
-    pub fn bytes_in_use(&self) -> u64 {
+    fn bytes_in_use(&self) -> u64 {
         self.blocks.lock().bytes_in_use
     }
 
-    pub fn bytes_reserved(&self) -> Result<u64> {
-        let (reserved, mut num_bytes) = (sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, 0u64);
-        call!(cuMemPoolGetAttribute(self.raw.0, reserved, (&raw mut num_bytes).cast()))?;
-        Ok(num_bytes)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_block_is_reused_only_for_nearly_its_size() {
-        let mut blocks = Blocks::default();
-        [(800, 1), (900, 2), (4000, 3)]
-            .into_iter()
-            .for_each(|(num_bytes, address)| blocks.keep(Block { num_bytes, address }));
-        let mut take = |num_bytes| blocks.take_best_fit(num_bytes).map(|block| block.address);
-        assert_eq!([take(700), take(800), take(800), take(800), take(4001)], [None, Some(1), Some(2), None, None]);
-        assert_eq!(blocks.free_bytes, 4000);
+    pub fn bytes_in_use_and_cached(&self) -> (u64, u64) {
+        let blocks = self.blocks.lock();
+        (blocks.bytes_in_use, blocks.heap.reserved_bytes - blocks.bytes_in_use)
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 pub use super::driver::Wait;
 use super::driver::{Event, Handle, call, new_stream, sys};
+use super::pool::Lifetime;
 use super::ring::Slot;
 use super::{Device, DeviceBuffer, Meter, SLOT_BYTES, Span};
 use crate::error::Result;
@@ -36,7 +37,7 @@ impl Stream {
     }
 
     pub fn allocate(&self, num_bytes: u64) -> Result<DeviceBuffer> {
-        DeviceBuffer::new(self.device, &self.meter, num_bytes)
+        DeviceBuffer::new(self.device, &self.meter, num_bytes, Lifetime::Lasting)
     }
 
     /// Queues a copy to `to`, at most a slot long, of the bytes that `fill` writes.

@@ -5,8 +5,8 @@
 //! so they keep their codes.
 
 use super::chunk::Chunk;
+use super::fetch;
 use super::flatten::Flat;
-use super::{fetch, size_class};
 use crate::cuda::abi::encode::{Dense, INSERT_TILE_VALUES, NumberJob};
 use crate::cuda::abi::{ScanJob, TILE_VALUES};
 use crate::cuda::{DeviceBuffer, Jobs, Results, Span, Work, kernels};
@@ -104,7 +104,7 @@ fn count_entries(parts: &[&Flat], work: &mut Work) -> Result<(Vec<NumberJob>, Re
     let num_results = parts.iter().map(|part| 2 * count(part).div_ceil(TILE) + 2 + stages(count(part)).count() as u64);
     let num_cells = parts.iter().map(|part| table_cells(part)).sum::<u64>();
     let scratch_bytes = 4 * num_cells + parts.iter().map(|part| 4 * count(part) + 16).sum::<u64>();
-    work.prepare(num_results.sum(), size_class(scratch_bytes))?;
+    work.prepare(num_results.sum(), scratch_bytes)?;
     let mut tables = work.scratch::<u32>(num_cells)?;
     if num_cells > 0 {
         work.stream.fill(tables.cast(), 0xff)?;
@@ -174,9 +174,9 @@ fn cover(
     dictionary.is_used |= !part.part.is_seed;
     let num_bytes = Dense::bytes_for(tile_entries[tile], leaf.width);
     let memory = if dictionary.is_open {
-        let buffer = dictionary.memory.insert(work.stream.allocate(size_class(num_bytes))?);
+        let buffer = dictionary.memory.insert(work.stream.allocate(num_bytes)?);
         work.keep(buffer);
-        buffer.span.slice(0, num_bytes)
+        buffer.span
     } else {
         work.scratch(num_bytes)?
     };

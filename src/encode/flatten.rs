@@ -1,10 +1,10 @@
 //! Turns the slots of leaves into levels and dense values, on which all later stages work.
 
 use super::chunk::{Chunk, Part};
+use super::fetch;
 use super::leaf::Leaf;
 use super::sections::copy;
 use super::unnest::Slots;
-use super::{fetch, size_class};
 use crate::cuda::abi::encode::{Dense, FlattenJob, LeafLevels, LeafValues, Step, StepKind};
 use crate::cuda::abi::{ScanJob, TILE_VALUES};
 use crate::cuda::{Jobs, Span, Work, kernels};
@@ -62,7 +62,7 @@ impl Dense {
 pub fn run<'a>(all: Vec<Slots<'a>>, chunks: &[Chunk], work: &mut Work) -> Result<Vec<Flat<'a>>> {
     let num_tiles = |slots: &Slots| slots.count.div_ceil(TILE_VALUES.into());
     let scratch_bytes = all.iter().map(|slots| Dense::bytes_for(slots.count, slots.leaf.width) + slots.count / 2 + 512);
-    work.prepare(all.iter().map(|slots| 3 * num_tiles(slots) + 4).sum(), size_class(scratch_bytes.sum()))?;
+    work.prepare(all.iter().map(|slots| 3 * num_tiles(slots) + 4).sum(), scratch_bytes.sum())?;
     let (mut jobs, mut scans, mut moves, mut started) = (Jobs::default(), Jobs::default(), Jobs::default(), Vec::new());
     for slots in &all {
         let (leaf, num_tiles) = (slots.leaf, num_tiles(slots));

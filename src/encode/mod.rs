@@ -107,11 +107,6 @@ impl Encode<'_> {
     }
 }
 
-/// Rounds an allocation up, so that the pool can use it again for the next one of about that size.
-fn size_class(num_bytes: u64) -> u64 {
-    num_bytes.next_multiple_of((num_bytes.next_power_of_two() / 8).max(1))
-}
-
 fn fetch(results: &Results, words: Span<u64>) -> Vec<u64> {
     (0..words.len).map(|index| results.get(words.slice(index, 1))).collect()
 }

@@ -56,7 +56,7 @@ pub fn run<'a>(
     let words_per_page = |leaf: &Leaf| MOST_RESULTS + leaf.bounding.as_ref().map_or(0, Bounding::num_words);
     let num_results = parts.iter().map(|(part, _, marks)| marks.len() as u64 * words_per_page(part.leaf)).sum();
     let num_levels = parts.iter().map(|(part, ..)| part.end().levels).sum::<u64>();
-    work.prepare(num_results, super::size_class(num_levels / 2))?;
+    work.prepare(num_results, num_levels / 2)?;
     let (mut pages, mut sizer, mut bounder) = (Vec::new(), Sizer::default(), Bounder::default());
     for &(part, coded, marks) in &parts {
         pages.extend(coded.page.map(|entries| dictionary_page(part, entries)));

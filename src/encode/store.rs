@@ -7,7 +7,7 @@ use parquet::basic::Compression;
 use parquet::basic::Encoding::PLAIN;
 
 use super::pages::Page;
-use super::{Encode, header, sections, size_class};
+use super::{Encode, header, sections};
 use crate::cuda::abi::{CRC_TILE_BYTES, CrcJob};
 use crate::cuda::{Jobs, Span, Stream, Wait, Work, kernels};
 use crate::error::{Error, Result};
@@ -39,7 +39,7 @@ fn kept_plain(page: &Page) -> u64 {
 /// Consecutive spans of scratch memory, and all of them as one.
 fn spans_of(sizes: &[u64], work: &mut Work) -> Result<(Vec<Span<u8>>, Span<u8>)> {
     let total = sizes.iter().sum();
-    let all = work.scratch(size_class(total))?.slice(0, total);
+    let all = work.scratch(total)?;
     Ok((sizes.iter().scan(all, |rest, &size| Some(rest.take(size))).collect(), all))
 }
 
@@ -102,7 +102,7 @@ fn on_device(encode: &Encode, pages: &[Page], work: &mut Work, round: Option<Wor
     }
 
     let (headers, stored) = lay_out(encode, pages, &sizes, &checksums);
-    let output = work.stream.allocate(size_class(stored[stored.len() - 1].range.end))?;
+    let output = work.stream.allocate(stored[stored.len() - 1].range.end)?;
     work.keep(&output);
     let (mut headers, mut rest, mut moves, mut bodies) =
         (work.put(&headers)?, output.span, Jobs::default(), Vec::new());

@@ -4,7 +4,6 @@
 
 use super::chunk::{Chunk, Part};
 use super::leaf::Leaf;
-use super::size_class;
 use crate::cuda::abi::TILE_VALUES;
 use crate::cuda::abi::encode::{COUNT_TILE_LISTS, Descent, Step, UnnestJob};
 use crate::cuda::kernels::encode as kernels;
@@ -75,7 +74,7 @@ pub fn run<'a>(chunks: &mut [Chunk<'a>], round_bytes: u64, work: &mut Work) -> R
             break;
         }
         let scratch_bytes = lists().map(|slots| 17 * slots.count + 64).sum();
-        work.prepare(2 * lists().count() as u64, size_class(scratch_bytes))?;
+        work.prepare(2 * lists().count() as u64, scratch_bytes)?;
         let (mut counts, mut pending) = (Jobs::default(), vec![None; chunks.len()]);
         for slots in lists() {
             let job = UnnestJob {
@@ -100,7 +99,7 @@ pub fn run<'a>(chunks: &mut [Chunk<'a>], round_bytes: u64, work: &mut Work) -> R
 
         all = keep_those_that_fit(all, chunks, round_bytes)?;
         let num_children = all.iter().filter(|slots| is_list(slots)).map(|slots| slots.count).sum::<u64>();
-        let (mut children, mut jobs) = (work.scratch(size_class(num_children))?, Jobs::default());
+        let (mut children, mut jobs) = (work.scratch(num_children)?, Jobs::default());
         for slots in &mut all {
             if let Some((job, _)) = pending[slots.chunk] {
                 slots.cursors = children.take(slots.count);

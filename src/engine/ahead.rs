@@ -200,7 +200,7 @@ impl ReadAhead {
     fn start(&mut self) -> Result<()> {
         self.process = Some(std::process::id());
         if let (Some(device), Some(limit)) = (self.shared.target.gpu, self.shared.budget.limit)
-            && let [_, cached_bytes, _] = device.memory_info()?
+            && let [_, cached_bytes, _] = device.memory_info()
             && cached_bytes > limit
         {
             device.release_memory(false)?;

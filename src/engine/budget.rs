@@ -67,9 +67,9 @@ impl Account for Tab {
         Ok(())
     }
 
-    /// Cached memory counts too, with a margin for the driver's fragments.
+    /// Cached memory counts too, with a margin for the holes in segments that are in use.
     fn spare_bytes(&self) -> u64 {
-        self.budget.limit.map_or(u64::MAX, |limit| (limit / 8 * 5).saturating_sub(self.budget.used.load(Relaxed)))
+        self.budget.limit.map_or(u64::MAX, |limit| (limit / 8 * 7).saturating_sub(self.budget.used.load(Relaxed)))
     }
 
     fn refund(&self, num_bytes: u64) {

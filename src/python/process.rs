@@ -41,9 +41,9 @@ pub fn release_memory(py: Python, pinned: bool) -> PyResult<()> {
 }
 
 #[pyfunction]
-pub fn memory_info(py: Python) -> PyResult<[u64; 3]> {
-    let each = py.detach(|| Device::started().into_iter().map(Device::memory_info).collect::<Result<Vec<_>>>())?;
-    Ok(std::array::from_fn(|kind| each.iter().map(|info| info[kind]).sum()))
+pub fn memory_info(py: Python) -> [u64; 3] {
+    let each: Vec<_> = py.detach(|| Device::started().into_iter().map(Device::memory_info).collect());
+    std::array::from_fn(|kind| each.iter().map(|info| info[kind]).sum())
 }
 
 /// Names and values for `--doctor`.

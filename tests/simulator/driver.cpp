@@ -5,6 +5,7 @@
 //
 //   WARPQUET_SIM_MEMORY      a device's size in bytes
 //   WARPQUET_SIM_FAIL_AT     fails the Nth allocation and all later ones, counted from when the value last changed
+//   WARPQUET_SIM_GRANULE     the unit in which memory is mapped
 //   WARPQUET_SIM_DEVICES     how many devices there are
 //   WARPQUET_SIM_CAPABILITY  the compute capability that they report, times ten
 //   WARPQUET_SIM_DRIVER      the driver's version, such as 12090
@@ -50,10 +51,15 @@ constexpr uint64_t MEMORY_BYTES = 8ull << 30;
 
 using Ranges = std::map<uint64_t, size_t>;
 
-// It is its own context and memory pool too.
+// It is its own context too.
 struct Device {
   Ranges memory;
-  uint64_t bytes_in_use = 0, bytes_reserved = 0;
+  uint64_t bytes_in_use = 0;
+};
+
+struct Memory {
+  size_t size;
+  bool is_mapped = false;
 };
 
 struct Stream {
@@ -104,6 +110,9 @@ uint64_t setting(const char* name, uint64_t otherwise) {
 }
 
 uint64_t device_bytes() { return setting("WARPQUET_SIM_MEMORY", MEMORY_BYTES); }
+
+// Far below a GPU's 2 MiB, so that few blocks share a segment, and each is poisoned and may fail by itself.
+uint64_t granule() { return setting("WARPQUET_SIM_GRANULE", 256); }
 
 bool must_fail_allocation() {
   if (const uint64_t fail_at = setting("WARPQUET_SIM_FAIL_AT", 0); fail_at != driver.fail_at) {
@@ -180,13 +189,13 @@ Status cuGetErrorString(int status, const char** text) {
 Status cuDeviceGetName(char* name, int size, int) { return strncpy(name, "warpquet simulator", size), SUCCESS; }
 Status cuDeviceTotalMem_v2(size_t* total, int) { return give(total, device_bytes()); }
 Status cuDeviceGetAttribute(int* value, int attribute, int) {
-  constexpr int MULTIPROCESSOR_COUNT = 16, MAJOR = 75, MINOR = 76, MOST_SHARED_BYTES = 97, HAS_POOLS = 115;
+  constexpr int MULTIPROCESSOR_COUNT = 16, MAJOR = 75, MINOR = 76, MOST_SHARED_BYTES = 97, HAS_MAPPING = 102;
   const int capability = setting("WARPQUET_SIM_CAPABILITY", CAPABILITY);
   const std::map<int, int> known = {{MULTIPROCESSOR_COUNT, MULTIPROCESSORS},
                                     {MAJOR, capability / 10},
                                     {MINOR, capability % 10},
                                     {MOST_SHARED_BYTES, SHARED_BYTES},
-                                    {HAS_POOLS, 1}};
+                                    {HAS_MAPPING, 1}};
   return known.count(attribute) ? give(value, known.at(attribute)) : INVALID_VALUE;
 }
 
@@ -292,37 +301,46 @@ Status cuEventQuery(Event* event) {
 
 Status cuMemGetInfo_v2(size_t* free, size_t* total) {
   IN_CONTEXT;
-  return *free = device_bytes() - std::min(device_bytes(), current()->bytes_reserved), give(total, device_bytes());
+  return *free = device_bytes() - std::min(device_bytes(), current()->bytes_in_use), give(total, device_bytes());
 }
-Status cuMemPoolCreate(Device** pool, const void*) { return give(pool, current()); }
-Status cuMemPoolSetAttribute(Device*, int, void*) { return SUCCESS; }
-Status cuMemPoolGetAttribute(Device* pool, int, uint64_t* reserved) {
-  IN_CONTEXT;
-  return give(reserved, pool->bytes_reserved);
-}
-Status cuMemPoolTrimTo(Device* pool, uint64_t kept) {
+Status cuMemGetAllocationGranularity(size_t* size, const void*, int) { return give(size, granule()); }
+Status cuMemCreate(Memory** memory, size_t size, const void*, uint64_t) {
   IN_CONTEXT;
   OUTSIDE_CAPTURE;
-  return give(&pool->bytes_reserved, std::max(pool->bytes_in_use, std::min(pool->bytes_reserved, kept)));
+  if (size == 0 || size % granule()) return INVALID_VALUE;
+  if (must_fail_allocation() || size > device_bytes() - std::min(device_bytes(), current()->bytes_in_use)) {
+    return NO_MEMORY;
+  }
+  current()->bytes_in_use += size;
+  return give(memory, new Memory{size});
 }
-Status cuMemAllocFromPoolAsync(void** address, size_t size, Device* pool, Stream* stream) {
-  IN_CONTEXT_OF(stream);
-  OUTSIDE_CAPTURE;
-  const bool is_full = must_fail_allocation() || pool->bytes_in_use + size > device_bytes();
-  if (is_full || posix_memalign(address, 256, size)) return NO_MEMORY;
-  memset(*address, 0xcd, size);
-  pool->memory[(uint64_t)*address] = size;
-  pool->bytes_in_use += size;
-  return give(&pool->bytes_reserved, std::max(pool->bytes_reserved, pool->bytes_in_use));
+Status cuMemRelease(Memory* memory) {
+  IN_CONTEXT;
+  if (!memory->is_mapped) current()->bytes_in_use -= memory->size;
+  return delete memory, SUCCESS;
 }
-Status cuMemFreeAsync(void* address, Stream* stream) {
-  IN_CONTEXT_OF(stream);
+Status cuMemAddressReserve(void** address, size_t size, size_t, uint64_t, uint64_t) {
+  return posix_memalign(address, 256, size) ? NO_MEMORY : SUCCESS;
+}
+Status cuMemAddressFree(void* address, size_t) { return free(address), SUCCESS; }
+Status cuMemMap(void* address, size_t size, size_t offset, Memory* memory, uint64_t) {
+  IN_CONTEXT;
+  if (size != memory->size || offset) return INVALID_VALUE;
+  memset(address, 0xcd, size);
+  return give(&memory->is_mapped, true);
+}
+Status cuMemSetAccess(uint64_t address, size_t size, const int* description, size_t) {
+  IN_CONTEXT;
+  const int ordinal = description[1];
+  return &driver.devices[ordinal] == current() ? give(&current()->memory[address], size) : INVALID_VALUE;
+}
+Status cuMemUnmap(void* address, size_t size) {
+  IN_CONTEXT;
   OUTSIDE_CAPTURE;
-  const auto range = stream->device->memory.extract((uint64_t)address);
-  if (range.empty() || !stream->queue.empty()) sim::die("a free of unknown memory, or on a busy stream");
-  explicit_bzero(address, range.mapped());
-  free(address);
-  stream->device->bytes_in_use -= range.mapped();
+  const auto range = current()->memory.extract((uint64_t)address);
+  if (range.empty() || range.mapped() != size) sim::die("an unmapping of unknown memory");
+  explicit_bzero(address, size);
+  current()->bytes_in_use -= size;
   return SUCCESS;
 }
 
