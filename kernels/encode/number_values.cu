@@ -125,6 +125,28 @@ KERNEL(TILE_THREADS) count_new_entries(const Batch<NumberJob> batch) {
   if (job.tile_bytes.size) job.tile_bytes[first / TILE_VALUES] = num_bytes;
 }
 
+template <class T>
+DEVICE void collect_numbers(const NumberJob& job, u32 first, u32 bits, u32 next) {
+  const Span<T> values = job.values.bytes.as<T>(), entries = job.entries.bytes.as<T>();
+  const Span<u32> table = job.table, codes = job.codes;
+  for (u32 start = 0; start < 32; start += IN_FLIGHT) {
+    T found[IN_FLIGHT] = {};
+    u32 cells[IN_FLIGHT] = {};
+#pragma unroll
+    for (u32 i = 0; i < IN_FLIGHT; i++) {
+      const u32 index = first + 32 * (start + i) + lane_id();
+      if (bits >> (start + i) & 1) found[i] = values[index], cells[i] = codes[index];
+    }
+#pragma unroll
+    for (u32 i = 0; i < IN_FLIGHT; i++) {
+      const bool is_new = bits >> (start + i) & 1;
+      const u32 lanes = __ballot_sync(ALL_LANES, is_new), code = next + __popc(lanes & lanes_before());
+      if (is_new) table[cells[i]] = NUMBERED | code, entries[code] = found[i];
+      next += __popc(lanes);
+    }
+  }
+}
+
 // Grid: a warp for each tile of the values that the dictionary covers.
 // Other warps read a cell while it changes, but only compare it with their own positions, which it equals neither
 // before nor after.
@@ -138,6 +160,8 @@ KERNEL(TILE_THREADS) collect_entries(const Batch<NumberJob> batch) {
   const u32 first = work.tile * TILE_VALUES, bits = first_occurrences(job, first);
   u64 offset = values.width ? 0 : job.tile_bytes[work.tile];
   if (!values.width && first + lane_id() == 0) entries.offsets[0] = 0;
+  if (values.width == 4) return collect_numbers<u32>(job, first, bits, next);
+  if (values.width == 8) return collect_numbers<u64>(job, first, bits, next);
   for (u32 step = 0; step < 32; step++) {
     const bool is_new = bits >> step & 1;
     const u32 lanes = __ballot_sync(ALL_LANES, is_new), index = first + 32 * step + lane_id();
@@ -150,8 +174,6 @@ KERNEL(TILE_THREADS) collect_entries(const Batch<NumberJob> batch) {
       const u64 end = offset + warp_inclusive_sum((u64)text.size);
       if (is_new) entries.bytes.as<u64>()[code] = (u64)text.data, entries.offsets[code + 1] = end;
       offset = of_lane(end, 31);
-    } else if (is_new && (values.width == 4 || values.width == 8)) {
-      Offsets{entries.bytes, values.width}.set(code, Offsets{values.bytes, values.width}[index]);
     } else {
       for (u32 i = 0; i < text.size; i++) entries.bytes[(u64)code * text.size + i] = text.data[i];
     }

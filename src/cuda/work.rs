@@ -87,6 +87,7 @@ pub struct Work<'a> {
     /// The pages that the next launches refer to.
     pub pages: Span<Page>,
     scratch: Arena,
+    passing: Arena,
     /// Apart from the scratch memory, since it is filled before any launch runs.
     staged: Arena,
     kept: Vec<DeviceBuffer>,
@@ -103,6 +104,7 @@ impl<'a> Work<'a> {
             stream,
             pages: Span::EMPTY,
             scratch: Arena::new(),
+            passing: Arena::new(),
             staged: Arena::new(),
             kept: Vec::new(),
             staging: Staging::default(),
@@ -129,6 +131,18 @@ impl<'a> Work<'a> {
     /// Memory for the launches up to the next call of `scratch`, which hands the same bytes out again.
     pub fn brief_scratch(&mut self, num_bytes: u64) -> Result<Span<u8>> {
         self.scratch.peek(self.stream, num_bytes)
+    }
+
+    /// Scratch memory that lasts until `free_passing`.
+    pub fn passing_scratch<T>(&mut self, count: u64) -> Result<Span<T>> {
+        self.passing.expect(0);
+        Ok(self.passing.take(self.stream, count * size_of::<T>() as u64)?.cast())
+    }
+
+    /// Comes right after a `run`.
+    pub fn free_passing(&mut self) {
+        assert!(self.launches.is_empty() && !self.has_launched, "a launch may be using the memory");
+        self.passing = Arena::new();
     }
 
     /// Nothing that a launch uses may be freed before the wait, not even after an error.

@@ -73,7 +73,7 @@ fn table_cells(part: &Flat) -> u64 {
     (num_values + num_values / 3 + 1).next_multiple_of(4)
 }
 
-/// The last launches are left queued.
+/// The last launches are left queued. Their hash tables are in passing scratch memory.
 pub fn run(parts: &[Flat], chunks: &mut [Chunk], work: &mut Work) -> Result<Vec<Coded>> {
     let open: Vec<_> = parts.iter().filter(|part| chunks[part.chunk].dictionary.is_open).collect();
     let (jobs, results) = count_entries(&open, work)?;
@@ -103,9 +103,9 @@ fn count_entries(parts: &[&Flat], work: &mut Work) -> Result<(Vec<NumberJob>, Re
     let count = |part: &Flat| u64::from(part.with_entries.count);
     let num_results = parts.iter().map(|part| 2 * count(part).div_ceil(TILE) + 2 + stages(count(part)).count() as u64);
     let num_cells = parts.iter().map(|part| table_cells(part)).sum::<u64>();
-    let scratch_bytes = 4 * num_cells + parts.iter().map(|part| 4 * count(part) + 16).sum::<u64>();
+    let scratch_bytes = parts.iter().map(|part| 4 * count(part) + 16).sum();
     work.prepare(num_results.sum(), scratch_bytes)?;
-    let mut tables = work.scratch::<u32>(num_cells)?;
+    let mut tables = work.passing_scratch::<u32>(num_cells)?;
     if num_cells > 0 {
         work.stream.fill(tables.cast(), 0xff)?;
     }

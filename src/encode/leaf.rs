@@ -147,7 +147,8 @@ impl Leaf {
     /// The device memory that a round needs for each level, roughly.
     pub fn scratch_per_level(&self) -> u64 {
         let value = if self.width == 0 { 16 } else { self.width.into() };
-        value + if self.is_nested() { 10 } else { 0 } + if self.most_dictionary_bytes.is_some() { 7 } else { 0 }
+        // The cursors of a list are freed before a dictionary takes its memory.
+        value + if self.is_nested() { 10 } else { 7 * u64::from(self.most_dictionary_bytes.is_some()) }
     }
 
     /// The same for a slice: its pages, the compressor's scratch memory and the output.

@@ -145,9 +145,13 @@ pub fn copy(from: Span<u8>, to: Span<u8>, moves: &mut Jobs<MoveJob>) {
     moves.push_tiled(job, from.len, TILE_BYTES);
 }
 
-/// Queues the writing of each body to its place.
-pub fn write<'a>(bodies: impl Iterator<Item = (&'a [Section], Span<u8>)>, work: &mut Work) -> Result<()> {
-    let (mut moves, mut runs, mut deltas) = (Jobs::default(), Jobs::default(), Jobs::default());
+/// Queues the writing of each body to its place, and further `moves` with that.
+pub fn write<'a>(
+    bodies: impl Iterator<Item = (&'a [Section], Span<u8>)>,
+    mut moves: Jobs<MoveJob>,
+    work: &mut Work,
+) -> Result<()> {
+    let (mut runs, mut deltas) = (Jobs::default(), Jobs::default());
     let [mut texts, mut booleans, mut streams] = [(); 3].map(|()| Jobs::default());
     for (sections, mut rest) in bodies {
         for (index, section) in sections.iter().enumerate() {

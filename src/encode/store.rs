@@ -8,7 +8,7 @@ use parquet::basic::Encoding::PLAIN;
 
 use super::pages::Page;
 use super::{Encode, header, sections};
-use crate::cuda::abi::{CRC_TILE_BYTES, CrcJob};
+use crate::cuda::abi::{CRC_TILE_BYTES, CrcJob, MoveJob};
 use crate::cuda::{Jobs, Span, Stream, Wait, Work, kernels};
 use crate::error::{Error, Result};
 use crate::table::{Buffer, HostMemory};
@@ -43,8 +43,8 @@ fn spans_of(sizes: &[u64], work: &mut Work) -> Result<(Vec<Span<u8>>, Span<u8>)>
     Ok((sizes.iter().scan(all, |rest, &size| Some(rest.take(size))).collect(), all))
 }
 
-fn write_bodies(pages: &[Page], to: &[Span<u8>], work: &mut Work) -> Result<()> {
-    sections::write(pages.iter().zip(to).map(|(page, to)| (&page.sections[..], *to)), work)
+fn write_bodies(pages: &[Page], to: &[Span<u8>], moves: Jobs<MoveJob>, work: &mut Work) -> Result<()> {
+    sections::write(pages.iter().zip(to).map(|(page, to)| (&page.sections[..], *to)), moves, work)
 }
 
 /// All headers in a row, and the place of each page.
@@ -66,7 +66,7 @@ fn on_device(encode: &Encode, pages: &[Page], work: &mut Work, round: Option<Wor
     let mut compressed = None;
     if codec != Compression::UNCOMPRESSED {
         let (plain, _) = spans_of(&sizes, work)?;
-        write_bodies(pages, &plain, work)?;
+        write_bodies(pages, &plain, Jobs::default(), work)?;
         work.submit()?;
         drop(round);
         let input = |(page, body): (&Page, &Span<u8>)| compress::Page {
@@ -78,9 +78,9 @@ fn on_device(encode: &Encode, pages: &[Page], work: &mut Work, round: Option<Wor
         sizes.iter_mut().zip(pages).for_each(|(size, page)| *size += kept_plain(page));
         compressed = Some((plain, streams));
     }
-    let write = |to: &[Span<u8>], work: &mut Work| {
-        let Some((plain, streams)) = &compressed else { return write_bodies(pages, to, work) };
-        let (mut moves, mut to) = (Jobs::default(), to.to_vec());
+    let write = |to: &[Span<u8>], mut moves: Jobs<MoveJob>, work: &mut Work| {
+        let Some((plain, streams)) = &compressed else { return write_bodies(pages, to, moves, work) };
+        let mut to = to.to_vec();
         for ((page, plain), to) in pages.iter().zip(plain).zip(&mut to) {
             sections::copy(plain.slice(0, kept_plain(page)), to.take(kept_plain(page)), &mut moves);
         }
@@ -93,7 +93,7 @@ fn on_device(encode: &Encode, pages: &[Page], work: &mut Work, round: Option<Wor
     if encode.page_checksums {
         let ((bodies, _), words, mut jobs) =
             (spans_of(&sizes, work)?, work.results(pages.len() as u64), Jobs::default());
-        write(&bodies, work)?;
+        write(&bodies, Jobs::default(), work)?;
         for (bytes, index) in bodies.into_iter().zip(0..) {
             jobs.push_tiled(CrcJob { bytes, checksum: words.slice(index, 1) }, bytes.len, CRC_TILE_BYTES);
         }
@@ -110,8 +110,7 @@ fn on_device(encode: &Encode, pages: &[Page], work: &mut Work, round: Option<Wor
         sections::copy(headers.take(page.header_bytes), rest.take(page.header_bytes), &mut moves);
         bodies.push(rest.take(size));
     }
-    work.launch(kernels::move_items, moves)?;
-    write(&bodies, work)?;
+    write(&bodies, moves, work)?;
     work.submit()?;
     work.stream.wait(Wait::Spin)?;
     Ok((Buffer::Device(output), stored))
@@ -119,7 +118,7 @@ fn on_device(encode: &Encode, pages: &[Page], work: &mut Work, round: Option<Wor
 
 fn on_host(encode: &Encode, pages: &[Page], work: &mut Work) -> Result<(Buffer, Vec<Stored>)> {
     let (plain, all) = spans_of(&pages.iter().map(Page::num_bytes).collect::<Vec<_>>(), work)?;
-    write_bodies(pages, &plain, work)?;
+    write_bodies(pages, &plain, Jobs::default(), work)?;
     work.submit()?;
     let mut downloaded = HostMemory::new(all.len)?;
     work.stream.download(all, downloaded.bytes(), Wait::Spin)?;

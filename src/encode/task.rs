@@ -37,7 +37,9 @@ fn plan_round<'a>(encode: &Encode, chunks: &mut [Chunk<'a>], work: &mut Work) ->
     encode.progress.advance(0)?;
     let slots = unnest::run(chunks, encode.round_bytes, work)?;
     let parts = flatten::run(slots, chunks, work)?;
+    work.free_passing();
     let coded = dictionary::run(&parts, chunks, work)?;
     let cuts = cuts::run(&parts, &coded, work)?;
+    work.free_passing();
     pages::run(encode, parts.iter().zip(&coded).zip(&cuts).map(|((a, b), c)| (a, b, &c[..])).collect(), chunks, work)
 }

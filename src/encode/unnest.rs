@@ -4,10 +4,9 @@
 
 use super::chunk::{Chunk, Part};
 use super::leaf::Leaf;
-use crate::cuda::abi::TILE_VALUES;
 use crate::cuda::abi::encode::{COUNT_TILE_LISTS, Descent, Step, UnnestJob};
-use crate::cuda::kernels::encode as kernels;
-use crate::cuda::{Jobs, Span, Work, prefix_sums};
+use crate::cuda::abi::{ScanJob, TILE_VALUES};
+use crate::cuda::{Jobs, Span, Work, kernels};
 use crate::error::{Error, Result};
 
 /// The slots of a part at one depth.
@@ -60,7 +59,7 @@ fn keep_those_that_fit<'a>(all: Vec<Slots<'a>>, chunks: &mut [Chunk], round_byte
     Ok(kept)
 }
 
-/// The result is empty if every part had to be split.
+/// The result is empty if every part had to be split. Its cursors are in passing scratch memory.
 pub fn run<'a>(chunks: &mut [Chunk<'a>], round_bytes: u64, work: &mut Work) -> Result<Vec<Slots<'a>>> {
     let rows = chunks.iter_mut().enumerate().filter_map(|(index, chunk)| {
         let part = chunk.parts.pop_front()?;
@@ -73,22 +72,26 @@ pub fn run<'a>(chunks: &mut [Chunk<'a>], round_bytes: u64, work: &mut Work) -> R
         if lists().next().is_none() {
             break;
         }
-        let scratch_bytes = lists().map(|slots| 17 * slots.count + 64).sum();
-        work.prepare(2 * lists().count() as u64, scratch_bytes)?;
-        let (mut counts, mut pending) = (Jobs::default(), vec![None; chunks.len()]);
+        work.prepare(2 * lists().count() as u64, 0)?;
+        let num_tile_starts = |slots: &Slots| slots.count.div_ceil(COUNT_TILE_LISTS.into()) + 1;
+        let mut words = work.passing_scratch(lists().map(|slots| 2 * slots.count + num_tile_starts(slots)).sum())?;
+        let (mut counts, mut scans, mut pending) = (Jobs::default(), Jobs::default(), vec![None; chunks.len()]);
         for slots in lists() {
             let job = UnnestJob {
                 descent: slots.descent(&slots.leaf.depths[depth], work)?,
-                heads: work.scratch(slots.count)?,
-                ends: work.scratch(slots.count)?,
+                heads: words.take(slots.count),
+                ends: words.take(slots.count),
+                tile_starts: words.take(num_tile_starts(slots)),
                 children: Span::EMPTY,
                 repetition_level: depth as u64 + 1,
             };
+            let total = work.results(1);
             counts.push_tiled(job, slots.count, COUNT_TILE_LISTS);
-            pending[slots.chunk] = Some((job, work.results(1)));
+            scans.push(ScanJob { counts: job.tile_starts, total });
+            pending[slots.chunk] = Some((job, total));
         }
-        work.launch(kernels::count_children, counts)?;
-        prefix_sums::launch(pending.iter().flatten().map(|(job, total)| (job.ends, *total)), work)?;
+        work.launch(kernels::encode::count_children, counts)?;
+        work.launch(kernels::scan_tiles, scans)?;
         let results = work.run_beside_downloads()?;
         for slots in &mut all {
             if let Some((job, total)) = pending[slots.chunk] {
@@ -99,14 +102,14 @@ pub fn run<'a>(chunks: &mut [Chunk<'a>], round_bytes: u64, work: &mut Work) -> R
 
         all = keep_those_that_fit(all, chunks, round_bytes)?;
         let num_children = all.iter().filter(|slots| is_list(slots)).map(|slots| slots.count).sum::<u64>();
-        let (mut children, mut jobs) = (work.scratch(num_children)?, Jobs::default());
+        let (mut children, mut jobs) = (work.passing_scratch(num_children)?, Jobs::default());
         for slots in &mut all {
             if let Some((job, _)) = pending[slots.chunk] {
                 slots.cursors = children.take(slots.count);
                 jobs.push_tiled(UnnestJob { children: slots.cursors, ..job }, slots.count, TILE_VALUES);
             }
         }
-        work.launch(kernels::list_children, jobs)?;
+        work.launch(kernels::encode::list_children, jobs)?;
     }
     Ok(all)
 }

@@ -66,8 +66,10 @@ pub struct UnnestJob {
     pub descent: Descent,
     /// Each list's first child.
     pub heads: Span<u64>,
-    /// Each list's number of children, and then their inclusive prefix sums.
+    /// Where each list's children end, counted from the first of its tile.
     pub ends: Span<u64>,
+    /// The children of each tile of lists, and then their exclusive prefix sums.
+    pub tile_starts: Span<u64>,
     pub children: Span<u64>,
     pub repetition_level: u64,
 }
