@@ -2,6 +2,7 @@
 
 pub mod abi;
 mod device;
+mod downloads;
 mod driver;
 mod heap;
 pub mod kernels;
@@ -16,6 +17,7 @@ mod stream;
 mod work;
 
 pub use device::Device;
+pub use downloads::Downloads;
 pub use memory::{Account, DeviceBuffer, Meter, Slabs, padded};
 pub use presence::{Presence, version_name};
 pub use ring::SLOT_BYTES;

@@ -1,6 +1,5 @@
 //! A stream that one call has leased, and copies to and from its device.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 pub use super::driver::Wait;
@@ -65,50 +64,24 @@ impl Stream {
     }
 
     /// Waits for all that is queued, and copies `from`.
-    pub fn download(&self, from: Span<u8>, to: &mut [u8], wait: Wait) -> Result<()> {
+    pub fn download(&self, mut from: Span<u8>, to: &mut [u8], wait: Wait) -> Result<()> {
         assert_eq!(from.len, to.len() as u64);
         if wait == Wait::Sleep {
             // Uploads need the slots meanwhile.
             self.wait(wait)?;
         }
-        let mut pieces = to.chunks_mut(SLOT_BYTES);
-        self.download_each([from], |bytes| {
-            pieces.next().unwrap().copy_from_slice(bytes);
-            Ok(())
-        })
+        for piece in to.chunks_mut(SLOT_BYTES) {
+            let (mut slot, from) = (self.device.ring.take()?, from.take(piece.len() as u64));
+            let pinned = &mut slot.bytes()[..piece.len()];
+            self.queue_download(from, pinned).and_then(|()| self.wait(Wait::Spin))?;
+            piece.copy_from_slice(pinned);
+        }
+        Ok(())
     }
 
-    /// Copies the spans, joined, behind all that is queued, and hands them to `consume` in order, a full slot at a
-    /// time. The next copies run meanwhile. None is in flight when this returns.
-    pub fn download_each(
-        &self,
-        spans: impl IntoIterator<Item = Span<u8>>,
-        mut consume: impl FnMut(&[u8]) -> Result<()>,
-    ) -> Result<()> {
-        const SLOTS_IN_FLIGHT: usize = 4;
-        let mut spans = spans.into_iter().filter(|span| span.len > 0).peekable();
-        let mut in_flight = VecDeque::new();
-        let mut run = || loop {
-            while in_flight.len() < SLOTS_IN_FLIGHT && spans.peek().is_some() {
-                in_flight.push_back((self.device.ring.take()?, 0));
-                let (slot, used) = in_flight.back_mut().unwrap();
-                while let Some(span) = spans.peek_mut().filter(|_| *used < SLOT_BYTES) {
-                    let from = span.take(span.len.min((SLOT_BYTES - *used) as u64));
-                    let to = &mut slot.bytes()[*used..][..from.len as usize];
-                    call!(cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from.address, to.len(), self.raw().0))?;
-                    *used += to.len();
-                    spans.next_if(|rest| rest.len == 0);
-                }
-                if spans.peek().is_some() {
-                    slot.hold_for(self.raw())?;
-                }
-            }
-            let Some((mut slot, used)) = in_flight.pop_front() else { return Ok(()) };
-            // The last slot, which is often the only one, needs no event.
-            if in_flight.is_empty() { self.wait(Wait::Spin) } else { slot.wait() }?;
-            consume(&slot.bytes()[..used])?;
-        };
-        run().inspect_err(|_| _ = self.wait(Wait::Spin))
+    /// `pinned` is in a slot, which must be held until the copy is done.
+    pub(super) fn queue_download(&self, from: Span<u8>, pinned: &mut [u8]) -> Result<()> {
+        call!(cuMemcpyDtoHAsync_v2(pinned.as_mut_ptr().cast(), from.address, from.len as usize, self.raw().0))
     }
 
     /// Queues a copy within the device to the start of `to`.

@@ -12,8 +12,10 @@ use super::sections::{Content, Items, MOST_RESULTS, Section, Sizer};
 use super::statistics::{Bounder, Bounding, Bounds};
 use crate::cuda::abi::TILE_VALUES;
 use crate::cuda::abi::encode::{BloomJob, Dense};
-use crate::cuda::{Jobs, Span, Work, kernels};
+use crate::cuda::{Jobs, Span, Wait, Work, kernels};
 use crate::error::{Error, Result};
+
+const BLOOM_BLOCK_BYTES: usize = 32;
 
 /// What the footer needs to know of a page.
 #[derive(Clone)]
@@ -181,28 +183,26 @@ fn fill_bloom_filters<'a>(
     chunks: &mut [Chunk],
     work: &mut Work,
 ) -> Result<()> {
-    let (mut jobs, mut bitsets) = (Jobs::default(), Vec::new());
-    for part in parts.filter(|part| !part.part.is_seed) {
-        let Some(filter) = chunks[part.chunk].bloom_filter(part.end().values) else { continue };
-        let job = BloomJob { values: part.values, bitset: work.scratch(8 * filter.num_blocks() as u64)? };
-        work.stream.fill(job.bitset.cast(), 0)?;
-        jobs.push_tiled(job, part.values.count.into(), TILE_VALUES);
-        bitsets.push((part.chunk, job.bitset.cast::<u8>()));
-    }
-    if bitsets.is_empty() {
+    let sized = |part: &'a Flat| Some((part, chunks[part.chunk].bloom_filter(part.end().values)?.num_blocks()));
+    let filtered: Vec<_> = parts.filter(|part| !part.part.is_seed).filter_map(sized).collect();
+    if filtered.is_empty() {
         return Ok(());
     }
+    let mut bytes = vec![0; filtered.iter().map(|(_, num_blocks)| BLOOM_BLOCK_BYTES * num_blocks).sum()];
+    let bitsets = work.scratch(bytes.len() as u64)?;
+    let (mut rest, mut jobs) = (bitsets, Jobs::default());
+    for (part, num_blocks) in &filtered {
+        let job = BloomJob { values: part.values, bitset: rest.take((BLOOM_BLOCK_BYTES * num_blocks) as u64).cast() };
+        jobs.push_tiled(job, part.values.count.into(), TILE_VALUES);
+    }
+    work.stream.fill(bitsets, 0)?;
     work.launch(kernels::encode::fill_bloom_filter, jobs)?;
     work.submit()?;
-    let mut bytes = Vec::new();
-    work.stream.download_each(bitsets.iter().map(|(_, span)| *span), |piece| {
-        bytes.extend_from_slice(piece);
-        Ok(())
-    })?;
+    work.stream.download(bitsets, &mut bytes, Wait::Spin)?;
     let mut rest = &bytes[..];
-    for (chunk, span) in bitsets {
-        let filled = Sbbf::new(rest.split_off(..span.len as usize).unwrap());
-        chunks[chunk].bloom_filter(0).unwrap().union(&filled).expect("the filters are of one size");
+    for (part, num_blocks) in filtered {
+        let filled = Sbbf::new(rest.split_off(..BLOOM_BLOCK_BYTES * num_blocks).unwrap());
+        chunks[part.chunk].bloom_filter(0).unwrap().union(&filled).expect("the filters are of one size");
     }
     Ok(())
 }

@@ -17,8 +17,7 @@ use super::sources::watched;
 use super::table::Table;
 use crate::error::{Error, Result};
 use crate::progress::{PATIENCE, Progress};
-use crate::table::Buffer;
-use crate::write::sink::{FileSink, NullSink, Sink, for_each_piece};
+use crate::write::sink::{FileSink, NullSink, Outlet, Sink, Streaming};
 use crate::write::{self, MemorySink};
 
 /// Options that suit a schema. Making one writes nothing.
@@ -34,12 +33,12 @@ impl WritePlan {
     }
 
     fn to_path(&self, py: Python, path: PathBuf) -> PyResult<Writer> {
-        Ok(self.to(py.detach(|| FileSink::create(path))?))
+        Ok(self.to(Streaming::to(py.detach(|| FileSink::create(path))?)))
     }
 
     /// `write` is the method of a binary file.
     fn to_function(&self, write: Py<PyAny>) -> Writer {
-        self.to(FunctionSink(write))
+        self.to(Streaming::to(FunctionSink(write)))
     }
 
     fn to_memory(&self) -> Writer {
@@ -47,7 +46,7 @@ impl WritePlan {
     }
 
     fn to_nowhere(&self) -> Writer {
-        self.to(NullSink)
+        self.to(Streaming::to(NullSink))
     }
 }
 
@@ -59,20 +58,18 @@ impl WritePlan {
 
 struct FunctionSink(Py<PyAny>);
 
-impl Sink for FunctionSink {
-    fn append(&mut self, bytes: Buffer, progress: &Progress) -> Result<()> {
-        for_each_piece(&bytes, |mut piece| {
-            while !piece.is_empty() {
-                progress.advance(0)?;
-                // The file may keep what it is given, so that is a copy. A raw one may take only a part.
-                let count = Python::attach(|py| match self.0.call1(py, (PyBytes::new(py, piece),))?.extract(py) {
-                    Ok(0) => Err(PyOSError::new_err("the file object takes no more bytes")),
-                    count => Ok(count.unwrap_or(piece.len())),
-                })?;
-                piece = &piece[piece.len().min(count)..];
-            }
-            Ok(())
-        })
+impl Outlet for FunctionSink {
+    fn write(&mut self, mut bytes: &[u8], progress: &Progress) -> Result<()> {
+        while !bytes.is_empty() {
+            progress.advance(0)?;
+            // The file may keep what it is given, so that is a copy. A raw one may take only a part.
+            let count = Python::attach(|py| match self.0.call1(py, (PyBytes::new(py, bytes),))?.extract(py) {
+                Ok(0) => Err(PyOSError::new_err("the file object takes no more bytes")),
+                count => Ok(count.unwrap_or(bytes.len())),
+            })?;
+            bytes = &bytes[bytes.len().min(count)..];
+        }
+        Ok(())
     }
 }
 

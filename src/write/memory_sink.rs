@@ -22,13 +22,13 @@ pub struct MemorySink {
 }
 
 impl Sink for MemorySink {
-    fn append(&mut self, bytes: Buffer, _: &Progress) -> Result<()> {
+    fn append(&mut self, bytes: Buffer, progress: &Progress) -> Result<()> {
         self.num_queued += bytes.len();
         self.queued.push(bytes);
-        if self.num_queued < BATCH_BYTES { Ok(()) } else { self.pause() }
+        if self.num_queued < BATCH_BYTES { Ok(()) } else { self.pause(progress) }
     }
 
-    fn pause(&mut self) -> Result<()> {
+    fn pause(&mut self, _: &Progress) -> Result<()> {
         let (start, num_bytes) = (self.num_filled, std::mem::take(&mut self.num_queued) as usize);
         self.num_filled += num_bytes;
         let (mut rest, mut pieces) = (&mut self.mapping.first(start + num_bytes)?[start..], Vec::new());
@@ -46,8 +46,8 @@ impl Sink for MemorySink {
         threads::map(pieces, num_bytes > HUGE_PAGE, copy).map(drop)
     }
 
-    fn finish(mut self: Box<Self>) -> Result<Option<arrow_buffer::Buffer>> {
-        self.pause()?;
+    fn finish(mut self: Box<Self>, progress: &Progress) -> Result<Option<arrow_buffer::Buffer>> {
+        self.pause(progress)?;
         let Self { mapping, num_filled, .. } = *self;
         // SAFETY: so many bytes are filled, and the buffer keeps them mapped.
         Ok(Some(unsafe { arrow_buffer::Buffer::from_custom_allocation(mapping.start, num_filled, Arc::new(mapping)) }))

@@ -119,7 +119,7 @@ impl Writer {
             self.add(&self.joined(gathered)?, are_last, progress)?;
         }
         if !are_last {
-            self.sink.pause()?;
+            self.sink.pause(progress)?;
         }
         self.is_broken = false;
         Ok(())
@@ -196,7 +196,7 @@ impl Writer {
         let (position, tail) =
             (footer.position, arrow_buffer::Buffer::from_vec(footer.finish(&plan).map_err(refusal)?));
         sink.append(Buffer::Host(tail.clone()), progress)?;
-        let (file_bytes, contents) = (position + tail.len() as u64, sink.finish()?);
+        let (file_bytes, contents) = (position + tail.len() as u64, sink.finish(progress)?);
         Ok(Written {
             num_rows,
             num_row_groups,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
 
-use crate::cuda::{SLOT_BYTES, Stream};
+use crate::cuda::{Downloads, SLOT_BYTES, Stream};
 use crate::error::{Error, Result};
 use crate::progress::Progress;
 use crate::table::Buffer;
@@ -18,32 +18,75 @@ pub trait Sink: Send {
     fn append(&mut self, bytes: Buffer, progress: &Progress) -> Result<()>;
 
     /// Lets go of device memory, since the next bytes may be long in coming.
-    fn pause(&mut self) -> Result<()> {
-        Ok(())
-    }
+    fn pause(&mut self, progress: &Progress) -> Result<()>;
 
     /// Returns the file, if it is in memory.
-    fn finish(self: Box<Self>) -> Result<Option<arrow_buffer::Buffer>> {
-        Ok(None)
+    fn finish(self: Box<Self>, progress: &Progress) -> Result<Option<arrow_buffer::Buffer>>;
+}
+
+/// Takes a file's bytes in order, from host memory.
+pub trait Outlet: Send {
+    fn write(&mut self, bytes: &[u8], progress: &Progress) -> Result<()>;
+
+    fn finish(self) -> Result<()>
+    where
+        Self: Sized,
+    {
+        Ok(())
     }
 }
 
-/// Shows `consume` the bytes in order. Those of a GPU are in pinned slots, and the next are copied meanwhile.
-pub fn for_each_piece(bytes: &Buffer, consume: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-    match bytes {
-        Buffer::Host(bytes) => bytes.chunks(4 * SLOT_BYTES).try_for_each(consume),
-        Buffer::Device(bytes) => {
-            let _entered = bytes.device().enter()?;
-            Stream::lease(bytes.device(), Default::default())?.download_each([bytes.span], consume)
+/// Shows an outlet the bytes of a GPU in pinned slots.
+pub struct Streaming<T> {
+    outlet: T,
+    downloads: Option<(i32, Downloads)>,
+}
+
+impl<T: Outlet> Streaming<T> {
+    pub fn to(outlet: T) -> Self {
+        Self { outlet, downloads: None }
+    }
+}
+
+impl<T: Outlet> Sink for Streaming<T> {
+    fn append(&mut self, bytes: Buffer, progress: &Progress) -> Result<()> {
+        if self.downloads.as_ref().map(|(ordinal, _)| *ordinal) != bytes.location().map(|device| device.ordinal) {
+            self.pause(progress)?;
         }
+        let mut write = |piece: &[u8]| self.outlet.write(piece, progress);
+        let bytes = match bytes {
+            Buffer::Host(bytes) => return bytes.chunks(4 * SLOT_BYTES).try_for_each(write),
+            Buffer::Device(bytes) => bytes,
+        };
+        let (_, downloads) = match &mut self.downloads {
+            Some(open) => open,
+            none => {
+                let _entered = bytes.device().enter()?;
+                none.insert((
+                    bytes.device().ordinal,
+                    Downloads::new(Stream::lease(bytes.device(), Default::default())?),
+                ))
+            }
+        };
+        downloads.push(&bytes, &mut write)
+    }
+
+    fn pause(&mut self, progress: &Progress) -> Result<()> {
+        let finish = |(_, downloads): (_, Downloads)| downloads.finish(&mut |piece| self.outlet.write(piece, progress));
+        self.downloads.take().map_or(Ok(()), finish)
+    }
+
+    fn finish(mut self: Box<Self>, progress: &Progress) -> Result<Option<arrow_buffer::Buffer>> {
+        self.pause(progress)?;
+        self.outlet.finish().map(|()| None)
     }
 }
 
 pub struct NullSink;
 
-impl Sink for NullSink {
-    fn append(&mut self, bytes: Buffer, _: &Progress) -> Result<()> {
-        for_each_piece(&bytes, |_| Ok(()))
+impl Outlet for NullSink {
+    fn write(&mut self, _: &[u8], _: &Progress) -> Result<()> {
+        Ok(())
     }
 }
 
@@ -87,18 +130,16 @@ impl FileSink {
     }
 }
 
-impl Sink for FileSink {
-    fn append(&mut self, bytes: Buffer, progress: &Progress) -> Result<()> {
-        for_each_piece(&bytes, |piece| {
-            progress.advance(0)?;
-            self.file.write_all(piece).map_err(|cause| Error::Io { path: self.path.clone(), cause })
-        })
+impl Outlet for FileSink {
+    fn write(&mut self, bytes: &[u8], progress: &Progress) -> Result<()> {
+        progress.advance(0)?;
+        self.file.write_all(bytes).map_err(|cause| Error::Io { path: self.path.clone(), cause })
     }
 
-    fn finish(self: Box<Self>) -> Result<Option<arrow_buffer::Buffer>> {
-        let Self { path, file, renaming } = *self;
+    fn finish(self) -> Result<()> {
+        let Self { path, file, renaming } = self;
         let rename = || renaming.map_or(Ok(()), |(name, target)| Ok(name.persist(target)?));
-        close(file).and_then(|()| rename()).map(|()| None).map_err(|cause| Error::Io { path, cause })
+        close(file).and_then(|()| rename()).map_err(|cause| Error::Io { path, cause })
     }
 }
 
