@@ -5,6 +5,7 @@ use std::num::NonZero;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rayon::prelude::*;
@@ -60,6 +61,7 @@ struct Pools {
     upload: OnceLock<Option<ThreadPool>>,
     /// Callers that queued their uploads at the same time would share the threads, and all finish late.
     upload_turn: Mutex<()>,
+    num_standbys: AtomicUsize,
     /// Of one thread each, since a waiting thread of a larger pool would start another lane's work inside its own.
     idle_lanes: Mutex<Vec<ThreadPool>>,
 }
@@ -90,6 +92,42 @@ pub fn start() {
     compute_pool();
     upload_pool();
     in_lanes(LANES, &|| {});
+}
+
+/// While this lives, a thread of the uploads sleeps only after it has been idle for a while. Until then it gives way to
+/// any other thread. Cores that doze between waves make a read of a few milliseconds a tenth slower.
+pub struct Standby(&'static Pools);
+
+impl Standby {
+    const LONGEST: Duration = Duration::from_millis(2);
+
+    pub fn new() -> Self {
+        thread_local!(static IS_STANDING_BY: Cell<bool> = const { Cell::new(false) });
+        let pools = pools();
+        pools.num_standbys.fetch_add(1, Ordering::Relaxed);
+        let stand_by = move |_: rayon::BroadcastContext| {
+            // The loop below runs the next read's call of this too.
+            if IS_STANDING_BY.replace(true) {
+                return;
+            }
+            let mut idle_since = Instant::now();
+            while pools.num_standbys.load(Ordering::Relaxed) > 0 && idle_since.elapsed() < Self::LONGEST {
+                match rayon::yield_now() {
+                    Some(rayon::Yield::Executed) => idle_since = Instant::now(),
+                    _ => std::thread::yield_now(),
+                }
+            }
+            IS_STANDING_BY.set(false);
+        };
+        upload_pool().into_iter().for_each(|pool| pool.spawn_broadcast(stand_by));
+        Self(pools)
+    }
+}
+
+impl Drop for Standby {
+    fn drop(&mut self) {
+        self.0.num_standbys.fetch_sub(1, Ordering::Relaxed);
+    }
 }
 
 /// Maps the items in parallel, or on the calling thread. The error is that of the first item that fails.

@@ -19,15 +19,15 @@ import test_text
 import test_types
 import test_write_dataset
 import test_zstd
-from oracle import mixed_table
+from oracle import assert_reads_like_pyarrow, mixed_table, written
 from readers import assert_like_pyarrows_file, placed, write
 from simulated import counts, counts_since, is_simulated
-from warpquet import _write
+from warpquet import _read, _write
 
 KERNELS = Path(__file__).parents[1] / "kernels"
 
 
-def reach_decode(*_):
+def reach_decode(_, monkeypatch):
     test_types.test_every_flat_type("gpu", 2049, 0.3, True)
     test_nested.test_every_nested_type("gpu", 2049, 0.25, {})
     test_nested.test_fixed_size_lists("gpu", pa.string(), 0.3)
@@ -36,6 +36,8 @@ def reach_decode(*_):
     test_encodings.test_large_pages_of_plain_strings("gpu", "prefix-like", pa.binary())
     for encoding in test_encodings.TYPES:
         test_encodings.test_each_encoding_on_its_types("gpu", encoding, 5000, 0.4, "2.0")
+    monkeypatch.setattr(_read, "WAVE_BYTES", 20_000)
+    assert assert_reads_like_pyarrow(written(mixed_table(2500)), "gpu").stats.waves > 1
 
 
 def reach_decompress(*_):
@@ -82,7 +84,7 @@ def reach_compress(*_):
 @pytest.mark.parametrize("family", sorted({path.parent.name for path in KERNELS.glob("*/*.cu")}))
 def test_every_kernel(family, tmp_path, monkeypatch):
     sources = "".join(map(Path.read_text, (KERNELS / family).glob("*.cu")))
-    names = re.findall(r"^(?!DEVICE)\S+ (\w+)\(const Batch", sources, re.MULTILINE)
+    names = re.findall(r"^(?!DEVICE)\S+ (\w+)\(const (?:Batch|Pull)", sources, re.MULTILINE)
     assert names
     before = counts(*names) if is_simulated() else None
     globals()[f"reach_{family}"](tmp_path, monkeypatch)

@@ -30,3 +30,10 @@ KERNEL(TILE_THREADS) move_items(const Batch<MoveJob> batch) {
       return;
   }
 }
+
+// Grid: a thread for each 16 bytes, so that all reads cross the bus at once.
+KERNEL(PULL_THREADS) pull_bytes(const Pull pull) {
+  const Span<uint4> to = pull.to.as<uint4>();
+  const u32 index = blockIdx.x * PULL_THREADS + threadIdx.x;
+  if (index < to.size) to[index] = pull.from.as<uint4>()[index];
+}

@@ -43,6 +43,10 @@ impl Heap {
         self.give_back(segment);
     }
 
+    pub fn reserved_for(&self, class: Class) -> u64 {
+        self.segments.values().filter(|segment| segment.class == class).map(|segment| segment.num_bytes).sum()
+    }
+
     /// The start of the smallest hole that fits.
     pub fn take(&mut self, class: Class, num_bytes: u64) -> Option<Block> {
         let most = if class == Class::Large { num_bytes.saturating_add(num_bytes / 8) } else { u64::MAX };

@@ -183,7 +183,8 @@ impl Arena {
         let size = num_bytes.next_multiple_of(16);
         if size > self.rest.len || self.blocks.is_empty() {
             let block_bytes = self.block_bytes.max(LEAST_BLOCK).max(size);
-            let block = DeviceBuffer::new(stream.device, &stream.meter, block_bytes + 2 * PADDING, Lifetime::Scratch)?;
+            let lifetime = Lifetime::Scratch { num_alike: stream.num_alike };
+            let block = DeviceBuffer::new(stream.device, &stream.meter, block_bytes + 2 * PADDING, lifetime)?;
             self.rest = block.span.slice(PADDING, block_bytes);
             self.block_bytes = block_bytes.max(self.blocks.iter().map(|block| block.span.len).sum()) / 4;
             self.blocks.push(block);

@@ -19,10 +19,12 @@ const SMALL_SEGMENT: u64 = 4;
 const LARGE_BLOCK: u64 = 16;
 const LONGEST_SHARED_SEGMENT: u64 = 64;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum Lifetime {
-    /// It is freed before the call returns.
-    Scratch,
+    /// It is freed before the call returns. So many blocks of about its size are expected.
+    Scratch {
+        num_alike: u64,
+    },
     Lasting,
 }
 
@@ -67,18 +69,23 @@ impl Pool {
 
     /// When the pool has to grow, it tries to leave at most `most_cached` bytes idle.
     pub fn allocate(&self, device: &Device, num_bytes: u64, lifetime: Lifetime, most_cached: u64) -> Result<Block> {
-        let class = match 2 * num_bytes / self.segments.granule {
-            _ if lifetime == Lifetime::Scratch => Class::Scratch,
-            0 => Class::Small,
-            halves if halves < 2 * LARGE_BLOCK => Class::Medium,
-            _ => Class::Large,
+        let granule = self.segments.granule;
+        let (class, num_alike) = match lifetime {
+            Lifetime::Scratch { num_alike } => (Class::Scratch, num_alike),
+            Lifetime::Lasting if num_bytes < granule / 2 => (Class::Small, 1),
+            Lifetime::Lasting if num_bytes < LARGE_BLOCK * granule => (Class::Medium, 1),
+            Lifetime::Lasting => (Class::Large, 1),
         };
         if let Some(block) = self.blocks.lock().lend(class, num_bytes) {
             return Ok(block);
         }
-        let mut outcome = self.grow(class, num_bytes, most_cached);
+        let mut outcome = self.grow(class, num_bytes, num_alike, most_cached);
         if matches!(outcome, Err(Error::OutOfMemory(_))) {
-            outcome = self.release(device).and_then(|()| self.grow(class, num_bytes, 0));
+            outcome = self.release(device).and_then(|()| self.grow(class, num_bytes, 1, 0));
+        }
+        if matches!(outcome, Err(Error::OutOfMemory(_))) {
+            let mut others = [Class::Small, Class::Medium, Class::Scratch].into_iter();
+            outcome = others.find_map(|class| self.blocks.lock().lend(class, num_bytes)).map_or(outcome, Ok);
         }
         outcome.map_err(|error| match (error, device.ordinal, self.bytes_in_use()) {
             (Error::OutOfMemory(_), ordinal, held) => out_of_memory(format_args!(
@@ -88,12 +95,14 @@ impl Pool {
         })
     }
 
-    fn grow(&self, class: Class, num_bytes: u64, most_cached: u64) -> Result<Block> {
+    fn grow(&self, class: Class, num_bytes: u64, num_alike: u64, most_cached: u64) -> Result<Block> {
         let (_growing, mut blocks) = (self.growth.lock(), self.blocks.lock());
         if let Some(block) = blocks.lend(class, num_bytes) {
             return Ok(block);
         }
-        let size = self.segment_bytes(class, num_bytes, blocks.heap.reserved_bytes, most_cached);
+        let wished = self.shared_bytes(class, num_bytes.saturating_mul(num_alike), &blocks.heap).min(most_cached / 8);
+        // A whole number of such blocks fits, since columns are often alike.
+        let size = num_bytes * (wished / num_bytes).max(1);
         // Segments of sizes that are no longer wanted must not pile up.
         let most_needed = (blocks.most_bytes_in_use + num_bytes).max(LONGEST_SHARED_SEGMENT * self.segments.granule);
         let hoarded_from = 2 * most_needed - blocks.bytes_in_use;
@@ -106,17 +115,18 @@ impl Pool {
         Ok(blocks.lend(class, num_bytes).expect("the new segment has room"))
     }
 
-    /// Shared segments grow with the pool. They hold a whole number of such blocks, since columns are often alike.
-    fn segment_bytes(&self, class: Class, num_bytes: u64, reserved_bytes: u64, most_cached: u64) -> u64 {
+    /// The size of a segment that blocks share. It grows with the pool.
+    fn shared_bytes(&self, class: Class, expected_bytes: u64, heap: &Heap) -> u64 {
         let granule = self.segments.granule;
-        let usual = match class {
+        let usual = heap.reserved_bytes.clamp(LARGE_BLOCK * granule, LONGEST_SHARED_SEGMENT * granule);
+        match class {
             // initcheck knows only whether a byte was written since its segment was mapped.
             _ if cfg!(feature = "bounds-checks") => 0,
+            Class::Scratch => usual.max(expected_bytes.saturating_sub(heap.reserved_for(class))),
             Class::Small => SMALL_SEGMENT * granule,
+            Class::Medium => usual,
             Class::Large => 0,
-            _ => reserved_bytes.clamp(LARGE_BLOCK * granule, LONGEST_SHARED_SEGMENT * granule),
-        };
-        num_bytes * (usual.min(most_cached / 8) / num_bytes).max(1)
+        }
     }
 
     /// This does not call the driver, so it is safe on any thread and at any time.

@@ -1,9 +1,12 @@
 //! A stream that one call has leased, and copies to and from its device.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
+use super::abi::{PULL_THREADS, Pull};
 pub use super::driver::Wait;
 use super::driver::{Event, Handle, call, new_stream, sys};
+use super::kernels::{self, Entry, Launch};
 use super::pool::Lifetime;
 use super::ring::Slot;
 use super::{Device, DeviceBuffer, Meter, SLOT_BYTES, Span};
@@ -18,6 +21,8 @@ pub(super) struct IdleStream {
 pub struct Stream {
     pub device: &'static Device,
     pub meter: Arc<Meter>,
+    /// How many streams are about to need as much scratch memory as this one, which the pool then maps at once.
+    pub num_alike: u64,
     leased: Option<IdleStream>,
 }
 
@@ -28,7 +33,7 @@ impl Stream {
             Some(idle) => idle,
             None => IdleStream { raw: new_stream()?, wakes_sleeper: Event::new(Wait::Sleep)? },
         };
-        Ok(Self { device, meter, leased: Some(leased) })
+        Ok(Self { device, meter, num_alike: 1, leased: Some(leased) })
     }
 
     pub(super) fn raw(&self) -> &Handle<sys::CUstream_st> {
@@ -51,6 +56,22 @@ impl Stream {
         let bytes = &slot.bytes()[..to.len as usize];
         call!(cuMemcpyHtoDAsync_v2(to.address, bytes.as_ptr().cast(), bytes.len(), self.raw().0))?;
         slot.hold_for(self.raw())
+    }
+
+    /// Like `send`, for a multiple of 16 bytes. A kernel does it, and so need not queue behind other streams' copies.
+    pub(super) fn pull(&self, mut slot: Slot, to: Span<u8>) -> Result<()> {
+        let num_blocks = to.len.div_ceil(16 * u64::from(PULL_THREADS)) as u32;
+        self.launch(&kernels::pull_bytes.0, num_blocks, Pull { to, from: slot.on_device()?, reserved: [0; 4] })?;
+        slot.hold_for(self.raw())
+    }
+
+    pub(super) fn launch<Argument>(&self, entry: &Entry, num_tiles: u32, mut argument: Argument) -> Result<()> {
+        let Launch { function, blocks, threads, shared_bytes } = self.device.modules.launch(entry, num_tiles)?;
+        let (mut arguments, stream, no_extra) = ([(&raw mut argument).cast()], self.raw().0, std::ptr::null_mut());
+        let arguments = arguments.as_mut_ptr();
+        call!(cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, arguments, no_extra))?;
+        self.meter.kernel_launches.fetch_add(1, Relaxed);
+        Ok(())
     }
 
     /// Queues a copy of `bytes` to the start of `to`.

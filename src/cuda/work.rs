@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytemuck::NoUninit;
 
 use super::abi::{Batch, MoveJob, Movement, Page, TILE_BYTES};
-use super::driver::call;
 use super::kernels::{self, Entry, Kernel};
 use super::memory::Arena;
 use super::ring::Slot;
@@ -86,6 +85,8 @@ pub struct Work<'a> {
     pub stream: &'a Stream,
     /// The pages that the next launches refer to.
     pub pages: Span<Page>,
+    /// Whether other streams keep the bus busy, behind whose copies the jobs must not wait.
+    pub is_beside_uploads: bool,
     scratch: Arena,
     passing: Arena,
     /// Apart from the scratch memory, since it is filled before any launch runs.
@@ -103,6 +104,7 @@ impl<'a> Work<'a> {
         Self {
             stream,
             pages: Span::EMPTY,
+            is_beside_uploads: false,
             scratch: Arena::new(),
             passing: Arena::new(),
             staged: Arena::new(),
@@ -213,21 +215,19 @@ impl<'a> Work<'a> {
     fn upload_staged(&mut self) -> Result<()> {
         let Staging { slot, used, to } = std::mem::take(&mut self.staging);
         self.staging.to = to.from(used);
-        slot.filter(|_| used > 0).map_or(Ok(()), |slot| self.stream.send(slot, to.slice(0, used)))
+        let upload = if self.is_beside_uploads { Stream::pull } else { Stream::send };
+        slot.filter(|_| used > 0).map_or(Ok(()), |slot| upload(self.stream, slot, to.slice(0, used)))
     }
 
     /// Starts all that has been gathered.
     pub fn submit(&mut self) -> Result<()> {
         self.upload_staged()?;
         for (entry, Staged { jobs, first_tiles, num_tiles }) in self.launches.drain(..) {
-            let launch = self.stream.device.modules.launch(&entry, num_tiles)?;
-            let mut batch = Batch { jobs, first_tiles, pages: self.pages, status: self.results };
-            let mut arguments = [(&raw mut batch).cast()];
-            let (stream, no_extra) = (self.stream.raw().0, std::ptr::null_mut());
-            let (blocks, threads, shared) = (launch.blocks, launch.threads, launch.shared_bytes);
-            let arguments = arguments.as_mut_ptr();
-            call!(cuLaunchKernel(launch.function, blocks, 1, 1, threads, 1, 1, shared, stream, arguments, no_extra))?;
-            self.stream.meter.kernel_launches.fetch_add(1, Relaxed);
+            self.stream.launch(
+                &entry,
+                num_tiles,
+                Batch { jobs, first_tiles, pages: self.pages, status: self.results },
+            )?;
             self.has_launched = true;
         }
         Ok(())

@@ -179,7 +179,9 @@ fn prepare(wave: &Wave, loaded: &[Vec<LoadedPage>], work: &mut Work) -> Result<u
                     _ => 16,
                 };
             num_results += RESULTS_PER_PAGE + leaf.slot_levels.len() as u64;
-            decode_bytes += 256 + u64::from(header.num_levels) * (8 * per_level + 1) / 8;
+            // Checkpoints and counts take about a bit for each level, or two in a list.
+            let bits = 8 * per_level + 1 + u64::from(leaf.max_repetition > 0);
+            decode_bytes += 256 + u64::from(header.num_levels) * bits / 8;
             plain_bytes += if header.is_compressed { u64::from(header.plain_bytes) * 129 / 128 + 64 } else { 0 };
             zstd_bytes += zstd_blocks.iter().map(zstd::scratch_bytes).sum::<u64>();
         }

@@ -72,6 +72,7 @@ impl Read<'_> {
         let mut result = self.run_waves(waves(self.pace.wave_bytes), self.pace.lanes);
         for (wave_bytes, lanes) in [(16 << 20, 4), (2 << 20, 1)] {
             if matches!(result, Err(Error::OutOfMemory(_))) && !self.pace.has_company {
+                self.device.release_memory(false)?;
                 let wave_bytes = self.pace.wave_bytes.map_or(wave_bytes, |own| own.min(wave_bytes));
                 result = self.run_waves(waves(Some(wave_bytes)), lanes);
             }
@@ -81,8 +82,10 @@ impl Read<'_> {
 
     fn run_waves(&self, waves: Waves, lanes: usize) -> Result<Vec<Array>> {
         let lanes = lanes.min(waves.expected_count());
+        let _standby = (lanes > 1 && !self.pace.has_company).then(threads::Standby::new);
         let executor = Executor {
             read: self,
+            lanes,
             waves: Mutex::new(waves),
             outputs: Outputs::new(self.scan, self.chunks),
             placement: Mutex::default(),
@@ -119,6 +122,7 @@ impl Placement {
 
 struct Executor<'a> {
     read: &'a Read<'a>,
+    lanes: usize,
     waves: Mutex<Waves<'a>>,
     outputs: Outputs<'a>,
     placement: Mutex<Placement>,
@@ -145,7 +149,8 @@ impl<'a> Executor<'a> {
 
     fn take_waves(&self, index: &mut usize) -> Result<()> {
         let _entered = self.read.device.enter()?;
-        let (stream, mut slabs) = (Stream::lease(self.read.device, self.read.meter.clone())?, Slabs::default());
+        let (mut stream, mut slabs) = (Stream::lease(self.read.device, self.read.meter.clone())?, Slabs::default());
+        stream.num_alike = self.lanes as u64;
         let progress = Progress::current();
         while self.placement.lock().failure.is_none() {
             let mut waves = self.waves.lock();
@@ -154,6 +159,7 @@ impl<'a> Executor<'a> {
             progress.advance(0)?;
             let ranges = wave.parts.iter().flat_map(|part| part.ranges.clone().map(|range| (part.chunk.source, range)));
             let (held, mut work) = (source::hold(ranges)?, Work::new(&stream));
+            work.is_beside_uploads = self.lanes > 1 || self.read.pace.has_company;
             let loaded = profile::range("upload", || load::load(self.read, &wave, waves, &mut work))?;
             drop(held);
             if wave.is_last {

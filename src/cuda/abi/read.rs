@@ -27,6 +27,7 @@ pub const TILE_THREADS: u32 = 128;
 pub const RUN_THREADS: u32 = 128;
 pub const LONG_RUN_THREADS: u32 = 512;
 pub const STRING_THREADS: u32 = 256;
+pub const PULL_THREADS: u32 = 256;
 /// Dynamic shared memory of a decompressor, for each of its threads.
 pub const DECOMPRESS_SHARED_PER_THREAD: u32 = 144;
 /// Input bytes that one block measures when a Snappy page is split.
@@ -41,7 +42,7 @@ pub const ZSTD_FSE_CELLS: u32 = 1280;
 /// Blocks whose states one warp walks. Seven fit in static shared memory.
 pub const ZSTD_WALK_LANES: usize = 7;
 
-/// The argument of every kernel: jobs of one kind, each cut into tiles.
+/// The argument of a kernel: jobs of one kind, each cut into tiles.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Batch<Job> {
@@ -51,6 +52,16 @@ pub struct Batch<Job> {
     pub pages: Span<Page>,
     /// The error word: 0, or `(page + 1) << 32 | fault`. Once it is set, later kernels do nothing.
     pub status: Span<u64>,
+}
+
+/// The argument of the one kernel that takes no batch, since it brings the batches from pinned memory.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Pull {
+    pub to: Span<u8>,
+    pub from: Span<u8>,
+    /// Makes it as large as a batch.
+    pub reserved: [u64; 4],
 }
 
 /// What a kernel found wrong.

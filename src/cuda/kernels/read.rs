@@ -60,7 +60,10 @@ kernels! {
         place_delta_strings(DeltaJob): WARPS;
         rebuild_delta_strings(DeltaJob): WARPS;
     }
-    move { move_items(MoveJob): WARPS; }
+    move {
+        move_items(MoveJob): WARPS;
+        pull_bytes(Pull): blocks(PULL_THREADS);
+    }
     fixed_size_lists {
         check_list_sizes(SpreadJob): WARPS;
         spread_slots(SpreadJob): WARPS;
