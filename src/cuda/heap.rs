@@ -43,8 +43,13 @@ impl Heap {
         self.give_back(segment);
     }
 
-    pub fn reserved_for(&self, class: Class) -> u64 {
-        self.segments.values().filter(|segment| segment.class == class).map(|segment| segment.num_bytes).sum()
+    /// How many such blocks the segments would hold if they were empty.
+    pub fn capacity(&self, class: Class, num_bytes: u64) -> u64 {
+        self.segments
+            .values()
+            .filter(|segment| segment.class == class)
+            .map(|segment| segment.num_bytes / num_bytes)
+            .sum()
     }
 
     /// The start of the smallest hole that fits.

@@ -100,9 +100,7 @@ impl Pool {
         if let Some(block) = blocks.lend(class, num_bytes) {
             return Ok(block);
         }
-        let wished = self.shared_bytes(class, num_bytes.saturating_mul(num_alike), &blocks.heap).min(most_cached / 8);
-        // A whole number of such blocks fits, since columns are often alike.
-        let size = num_bytes * (wished / num_bytes).max(1);
+        let size = self.shared_bytes(class, num_bytes, num_alike, &blocks.heap).min(most_cached / 8).max(num_bytes);
         // Segments of sizes that are no longer wanted must not pile up.
         let most_needed = (blocks.most_bytes_in_use + num_bytes).max(LONGEST_SHARED_SEGMENT * self.segments.granule);
         let hoarded_from = 2 * most_needed - blocks.bytes_in_use;
@@ -116,15 +114,19 @@ impl Pool {
     }
 
     /// The size of a segment that blocks share. It grows with the pool.
-    fn shared_bytes(&self, class: Class, expected_bytes: u64, heap: &Heap) -> u64 {
+    fn shared_bytes(&self, class: Class, num_bytes: u64, num_alike: u64, heap: &Heap) -> u64 {
         let granule = self.segments.granule;
         let usual = heap.reserved_bytes.clamp(LARGE_BLOCK * granule, LONGEST_SHARED_SEGMENT * granule);
         match class {
             // initcheck knows only whether a byte was written since its segment was mapped.
             _ if cfg!(feature = "bounds-checks") => 0,
-            Class::Scratch => usual.max(expected_bytes.saturating_sub(heap.reserved_for(class))),
+            Class::Scratch => {
+                let num_missing = num_alike.saturating_sub(heap.capacity(class, num_bytes));
+                usual.max((num_bytes + num_bytes / 32).saturating_mul(num_missing))
+            }
             Class::Small => SMALL_SEGMENT * granule,
-            Class::Medium => usual,
+            // A whole number of such blocks fits, since columns are often alike.
+            Class::Medium => usual - usual % num_bytes,
             Class::Large => 0,
         }
     }
