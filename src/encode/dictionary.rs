@@ -102,7 +102,8 @@ pub fn run(parts: &[Flat], chunks: &mut [Chunk], work: &mut Work) -> Result<Vec<
 fn count_entries(parts: &[&Flat], work: &mut Work) -> Result<(Vec<NumberJob>, Results)> {
     let count = |part: &Flat| u64::from(part.with_entries.count);
     let num_results = parts.iter().map(|part| 2 * count(part).div_ceil(TILE) + 2 + stages(count(part)).count() as u64);
-    let num_cells = parts.iter().map(|part| table_cells(part)).sum::<u64>();
+    let row_words = |part: &Flat| 2 * count(part).next_multiple_of(TILE) / 32;
+    let num_cells = parts.iter().map(|part| table_cells(part) + row_words(part)).sum::<u64>();
     let scratch_bytes = parts.iter().map(|part| 4 * count(part) + 16).sum();
     work.prepare(num_results.sum(), scratch_bytes)?;
     let mut tables = work.passing_scratch::<u32>(num_cells)?;
@@ -115,6 +116,7 @@ fn count_entries(parts: &[&Flat], work: &mut Work) -> Result<(Vec<NumberJob>, Re
         let job = NumberJob {
             values: part.with_entries,
             table: tables.take(table_cells(part)),
+            rows: tables.take(row_words(part)).cast(),
             codes: work.scratch(count(part))?,
             stage_bytes: work.results(stages(count(part)).count() as u64),
             tile_entries: work.results(num_counts),

@@ -97,7 +97,7 @@ impl Encode<'_> {
         let (mut tasks, mut room) = (Vec::<Vec<_>>::new(), 0);
         for chunk in self.row_groups.iter().flat_map(|rows| leaves.iter().map(|leaf| Chunk::new(leaf, rows.clone()))) {
             if tasks.is_empty() || chunk.scratch_estimate() > room {
-                room = self.round_bytes >> 2usize.saturating_sub(tasks.len());
+                room = self.round_bytes >> 2usize.saturating_sub(tasks.len() / 2);
                 tasks.push(Vec::new());
             }
             room = room.saturating_sub(chunk.scratch_estimate());

@@ -154,14 +154,25 @@ pub struct LocateJob {
     pub found: Span<u64>,
 }
 
+/// 32 values on their way into a dictionary.
+#[repr(C)]
+#[derive(Clone, Copy, NoUninit)]
+pub struct ValueRow {
+    /// A bit for each that is not the first of its kind.
+    pub repeats: u32,
+    pub entries_before: u32,
+}
+
 /// Numbers distinct values in the order of their first occurrence.
 #[repr(C)]
 #[derive(Clone, Copy, NoUninit)]
 pub struct NumberJob {
     pub values: Dense,
-    /// For each distinct value its first position, and later its code.
+    /// For each distinct value its first position.
     pub table: Span<u32>,
-    /// For each value its place in the table, and later its code.
+    /// They fill whole tiles, and start with every bit set.
+    pub rows: Span<ValueRow>,
+    /// For each value the first position of its like, or the cell that holds that, and later its code.
     pub codes: Span<u32>,
     /// The PLAIN bytes of the entries that each stage has added. The last is this stage's.
     pub stage_bytes: Span<u64>,
