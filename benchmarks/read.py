@@ -62,23 +62,18 @@ def measure(path: Path, target: Row, arguments: argparse.Namespace) -> Row:
     on_gpu = table.device != "cpu"
     if table.stats.engine != {"auto": "gpu" if on_gpu else "cpu"}.get(arguments.engine, arguments.engine):
         sys.exit(f"{path}: the {table.stats.engine} engine has decoded it")
-    on_host = partial(warpquet.read_parquet, path, device="cpu")
-    check(path, table, *([on_host()] if arguments.host else []))
+    check(path, table)
     row: Row = {"result MB": round(table.nbytes / 1e6), "peak MB": round(table.stats.peak_device_bytes / 1e6)}
     row["host pages"] = table.stats.host_decompressed_pages
     del table
     row["first"] = median(read, 3, prepare=partial(warpquet.release_memory, pinned=False))
+    row["mapped MB"] = round(warpquet.memory_info().device_bytes_cached / 1e6)
     row["warm"] = timed(read, arguments.runs * (1 if row["first"] > 20 or arguments.from_disk else 3))
     if on_gpu:
         row["upload"] = timed(partial(_native.upload_only, files_of(path)), min(arguments.runs, 5))
     if on_gpu and arguments.scale == 1:
         row |= {"target": target["target_ms"], "x target": row["warm"] / target["target_ms"]}
         row |= {"x floor": row["warm"] / target["floor_ms"], "cuDF / warm": target["cudf_ms"] / row["warm"]}
-    if arguments.host:
-        kept: list[object] = []
-        row["to_arrow"] = timed(lambda: kept.append(read().to_arrow()), arguments.peer_runs)
-        kept.clear()
-        row["CPU engine"] = timed(on_host, arguments.peer_runs)
     for name in filter(importlib.util.find_spec, arguments.peers):
         row[name] = timed(partial(PEERS[name], path), arguments.peer_runs)
     return row
@@ -94,7 +89,6 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=9)
     parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=list(PEERS))
     parser.add_argument("--peer-runs", type=int, default=3)
-    parser.add_argument("--host", action="store_true", help="also time to_arrow, and the CPU engine")
     parser.add_argument("--from-disk", action="store_true", help="drop each file from the page cache before a read")
     arguments = parser.parse_args()
 

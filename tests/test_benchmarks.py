@@ -10,7 +10,8 @@ BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 @pytest.mark.parametrize(
     ("script", "workload", "options", "rows"),
     [
-        ("read.py", "many_files", ["--host", "--peer-runs=1"], ["many_files"]),
+        ("read.py", "many_files", ["--peer-runs=1"], ["many_files"]),
+        ("host.py", "many_files", [], ["many_files"]),
         ("write.py", "store_sales", ["--file-runs=1"], ["store_sales, snappy", "store_sales, none"]),
     ],
 )
