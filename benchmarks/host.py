@@ -49,7 +49,7 @@ def main() -> None:
     arguments = parser.parse_args()
     generate(arguments.folder, arguments.only, arguments.scale)
     report, processes = Report("workload"), multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["polars", "pyarrow.dataset", "timing", "workloads"])
+    processes.set_forkserver_preload(["polars", "pyarrow.dataset", "pyarrow.parquet"])
     for name in sorted(filter(re.compile(arguments.only).search, WORKLOADS)):
         row: Row = {}
         for reader in READERS:
