@@ -93,6 +93,16 @@ def test_the_last_memory_of_a_device_is_used_though_no_shared_segment_fits(pytho
 
 
 @pytest.mark.usefixtures("simulator")
+def test_a_full_device_lends_the_holes_of_any_segment(python):
+    script = """
+import numpy as np, pyarrow as pa, warpquet as wq
+tables = [wq.from_arrow(pa.table({'n': np.arange(count)})) for count in (200_000, 10)]
+print(wq.memory_info().device_bytes_cached >> 20, tables[1].to_arrow()['n'][9])
+"""
+    assert python("-c", script, WARPQUET_SIM_GRANULE=str(2 << 20), WARPQUET_SIM_MEMORY=str(32 << 20)) == "30 9\n"
+
+
+@pytest.mark.usefixtures("simulator")
 def test_a_nearly_full_device_reads_in_smaller_waves(monkeypatch):
     gc.collect()
     file = written({"n": np.arange(4_000_000)}, compression="none", use_dictionary=False)

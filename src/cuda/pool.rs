@@ -18,6 +18,8 @@ use crate::error::{Error, Result, out_of_memory};
 const SMALL_SEGMENT: u64 = 4;
 const LARGE_BLOCK: u64 = 16;
 const LONGEST_SHARED_SEGMENT: u64 = 64;
+/// One wave with a huge page says little of the others.
+const LONGEST_FORESEEN_SCRATCH: u64 = 512;
 
 #[derive(Clone, Copy)]
 pub enum Lifetime {
@@ -79,20 +81,22 @@ impl Pool {
         if let Some(block) = self.blocks.lock().lend(class, num_bytes) {
             return Ok(block);
         }
+        let no_room = || {
+            let (ordinal, held) = (device.ordinal, self.bytes_in_use_and_cached().0);
+            out_of_memory(format_args!(
+                "cuda:{ordinal} has no room for {num_bytes} more bytes beside the {held} that warpquet holds"
+            ))
+        };
+        if num_bytes > device.total_bytes {
+            return Err(no_room());
+        }
         let mut outcome = self.grow(class, num_bytes, num_alike, most_cached);
         if matches!(outcome, Err(Error::OutOfMemory(_))) {
             outcome = self.release(device).and_then(|()| self.grow(class, num_bytes, 1, 0));
         }
-        if matches!(outcome, Err(Error::OutOfMemory(_))) {
-            let mut others = [Class::Small, Class::Medium, Class::Scratch].into_iter();
-            outcome = others.find_map(|class| self.blocks.lock().lend(class, num_bytes)).map_or(outcome, Ok);
-        }
-        outcome.map_err(|error| match (error, device.ordinal, self.bytes_in_use()) {
-            (Error::OutOfMemory(_), ordinal, held) => out_of_memory(format_args!(
-                "cuda:{ordinal} has no room for {num_bytes} more bytes beside the {held} that warpquet holds"
-            )),
-            (error, ..) => error,
-        })
+        let Err(Error::OutOfMemory(_)) = outcome else { return outcome };
+        let mut others = [Class::Small, Class::Medium, Class::Scratch].into_iter();
+        others.find_map(|class| self.blocks.lock().lend(class, num_bytes)).ok_or_else(no_room)
     }
 
     fn grow(&self, class: Class, num_bytes: u64, num_alike: u64, most_cached: u64) -> Result<Block> {
@@ -122,7 +126,9 @@ impl Pool {
             _ if cfg!(feature = "bounds-checks") => 0,
             Class::Scratch => {
                 let num_missing = num_alike.saturating_sub(heap.capacity(class, num_bytes));
-                usual.max((num_bytes + num_bytes / 32).saturating_mul(num_missing))
+                (num_bytes + num_bytes / 32)
+                    .saturating_mul(num_missing)
+                    .clamp(usual, LONGEST_FORESEEN_SCRATCH * granule)
             }
             Class::Small => SMALL_SEGMENT * granule,
             // A whole number of such blocks fits, since columns are often alike.
@@ -179,10 +185,6 @@ impl Pool {
 
     pub fn idle_time(&self) -> Duration {
         self.blocks.lock().last_use.map_or(Duration::MAX, |time| time.elapsed())
-    }
-
-    fn bytes_in_use(&self) -> u64 {
-        self.blocks.lock().bytes_in_use
     }
 
     pub fn bytes_in_use_and_cached(&self) -> (u64, u64) {
