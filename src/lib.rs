@@ -21,6 +21,7 @@ mod select;
 mod source;
 mod table;
 mod threads;
+mod uncached;
 mod validate;
 mod write;
 

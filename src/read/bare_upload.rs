@@ -25,7 +25,7 @@ pub fn upload_only(inputs: Vec<Input>, device: &'static Device) -> Result<()> {
     }
     let queued = threads::map_in_turn(pieces, (), true, |(source, position, to)| {
         let _entered = device.enter()?;
-        stream.upload_with(to, |slot| source.reader()?.read_into(position, slot))
+        stream.upload_with(to, |slot| source.reader()?.read_uncached(position, slot))
     });
     stream.wait(Wait::Spin).and(queued.map(drop))
 }

@@ -8,7 +8,7 @@ use crate::cuda::abi::ZstdHeader;
 use crate::cuda::{Span, Stream, Work};
 use crate::error::Result;
 use crate::scan::{Chunk, PageHeader};
-use crate::source::Window;
+use crate::source::{Source, Window};
 use crate::threads;
 
 /// Up to this size, a wave's pages go up in the same copy as its jobs.
@@ -113,12 +113,16 @@ impl Task<'_> {
     fn run(self, staged: &mut [u8]) -> Result<Vec<Pages>> {
         match self {
             Self::Pack { parts, to } => pack(parts, to, staged),
-            Self::Piece { part, position, .. } => {
-                part.chunk.source.reader()?.read_into(position, staged).map(|()| vec![])
-            }
+            Self::Piece { part, position, .. } => read_staged(part.chunk.source, position, staged).map(|()| vec![]),
             Self::Walk { part, at } => Ok(vec![walk(part, &mut Window::new(part.chunk.source), at)?]),
         }
     }
+}
+
+/// A short range is mostly headers, which are read next and so should stay in the cache.
+fn read_staged(source: &Source, position: u64, staged: &mut [u8]) -> Result<()> {
+    let reader = source.reader()?;
+    if staged.len() < 32 << 10 { reader.read_into(position, staged) } else { reader.read_uncached(position, staged) }
 }
 
 /// Chunks that touch in the file take one read.
@@ -128,7 +132,7 @@ fn pack(parts: &[Part], mut to: Span<u8>, mut staged: &mut [u8]) -> Result<Vec<P
     for neighbours in parts.chunk_by(touch) {
         let Chunk { source, start, .. } = *neighbours[0].chunk;
         let bytes = staged.split_off_mut(..(neighbours[neighbours.len() - 1].chunk.end - start) as usize).unwrap();
-        source.reader()?.read_into(start, bytes)?;
+        read_staged(source, start, bytes)?;
         let mut window = Window::over(source, start, bytes);
         for part in neighbours {
             loaded.push(walk(part, &mut window, Some(to.take(part.num_bytes())))?);

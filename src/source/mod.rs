@@ -23,6 +23,7 @@ pub use remote::{RemoteFile, map};
 pub use stamp::Stamp;
 
 use crate::error::{Error, Result};
+use crate::uncached;
 
 enum Content {
     Open(File),
@@ -133,6 +134,16 @@ impl<'a> Reader<'a> {
             Err(cause) if cause.kind() == ErrorKind::UnexpectedEof => Err(self.source.input.changed()),
             result => result.map_err(io_error(self.source.name())),
         }
+    }
+
+    /// Like `read_into`, for many bytes that a GPU will read next.
+    pub fn read_uncached(&self, position: u64, to: &mut [u8]) -> Result<()> {
+        match &self.source.content {
+            Content::Memory(bytes) => uncached::copy(&bytes[position as usize..][..to.len()], to),
+            Content::Remote(_) | Content::Planned(_) => self.read_into(position, to)?,
+            Content::Open(_) | Content::Closed => uncached::fill(to, |at, piece| self.read_into(position + at, piece))?,
+        }
+        Ok(())
     }
 
     pub fn bytes(&self, position: u64, len: usize) -> Result<Cow<'a, [u8]>> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Buffer, HostMemory, Location, Table};
 use crate::cuda::{Device, Meter, SLOT_BYTES, Span, Stream, Wait, padded};
 use crate::error::Result;
-use crate::threads;
+use crate::{threads, uncached};
 
 impl Table {
     /// Shares the memory if it is there already.
@@ -78,7 +78,7 @@ fn upload(buffers: &[&Buffer], device: &'static Device, meter: &Arc<Meter>) -> R
     let queued = threads::map_in_turn(slots, (), true, |(to, pieces)| {
         let _entered = device.enter()?;
         stream.upload_with(to, |slot| {
-            pieces.iter().for_each(|(start, piece)| slot[*start..][..piece.len()].copy_from_slice(piece));
+            pieces.iter().for_each(|(start, piece)| uncached::copy(piece, &mut slot[*start..][..piece.len()]));
             Ok(())
         })
     });
