@@ -42,6 +42,12 @@ def test_a_background_warm_up_hinders_neither_a_read_nor_the_exit(python, then):
     assert python("-c", f"import warpquet as wq; wq.warm_up(); {then}") == ("" if then == "pass" else "6000")
 
 
+@pytest.mark.parametrize("work", ["wq.warm_up()", "Thread(target=wq.read_parquet, args='f', daemon=True).start()"])
+def test_the_exit_waits_for_a_thread_that_is_inside_the_driver(python, work):
+    script = f"import time, warpquet as wq; from threading import Thread; {work}; time.sleep(0.5); print('done')"
+    assert python("-c", script, WARPQUET_SIM_LOAD_MS="300") == "done\n"
+
+
 def test_memory_is_cached_and_released():
     gc.collect()
     wq.release_memory()

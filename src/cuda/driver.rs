@@ -6,6 +6,7 @@ use std::ptr;
 pub use cudarc::driver::sys;
 use sys::CUresult;
 
+use super::exit::unless_exiting;
 use crate::error::{Error, Result};
 
 /// Calls a function of the driver, and turns its status into a `Result`. Its arguments must be live handles, or
@@ -14,7 +15,7 @@ macro_rules! call {
     ($function:ident($($argument:expr),* $(,)?)) => {
         $crate::cuda::driver::check(
             // SAFETY: only this module has the macro, and its types own the handles and memory that they pass.
-            unsafe { $crate::cuda::driver::sys::$function($($argument),*) },
+            $crate::cuda::exit::unless_exiting(|| unsafe { $crate::cuda::driver::sys::$function($($argument),*) }),
             stringify!($function),
         )
     };
@@ -28,7 +29,7 @@ pub fn check(status: CUresult, function: &str) -> Result<()> {
     let mut text = ptr::null();
     // SAFETY: the driver gives a static string, or leaves the pointer null.
     let text = unsafe {
-        sys::cuGetErrorString(status, &mut text);
+        unless_exiting(|| sys::cuGetErrorString(status, &mut text));
         if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }
     };
     let message = format!("{function} failed: {} (CUDA error {})", text.to_string_lossy(), status as u32);
@@ -82,7 +83,7 @@ impl Event {
 
     pub fn has_happened(&self) -> bool {
         // SAFETY: the event lives as long as `self`.
-        unsafe { sys::cuEventQuery(self.0.0) == CUresult::CUDA_SUCCESS }
+        unless_exiting(|| unsafe { sys::cuEventQuery(self.0.0) }) == CUresult::CUDA_SUCCESS
     }
 
     pub fn wait(&self) -> Result<()> {

@@ -4,6 +4,7 @@ pub mod abi;
 mod device;
 mod downloads;
 mod driver;
+mod exit;
 mod heap;
 pub mod kernels;
 mod memory;
@@ -18,6 +19,7 @@ mod work;
 
 pub use device::Device;
 pub use downloads::Downloads;
+pub use exit::leave_the_driver;
 pub use memory::{Account, DeviceBuffer, Meter, Slabs, padded};
 pub use presence::{Presence, version_name};
 pub use ring::SLOT_BYTES;

@@ -43,7 +43,7 @@ impl Presence {
 
     fn find() -> Result<Self> {
         // SAFETY: the library is there, and the call takes no pointer.
-        match unsafe { sys::cuInit(0) } {
+        match super::exit::unless_exiting(|| unsafe { sys::cuInit(0) }) {
             sys::CUresult::CUDA_ERROR_NO_DEVICE => return Ok(Self::Absent("the NVIDIA driver sees no GPU")),
             sys::CUresult::CUDA_ERROR_STUB_LIBRARY => return Ok(Self::Absent("libcuda is a stub, and not a driver")),
             // Another library started the driver before a fork.

@@ -15,6 +15,8 @@ use pyo3::prelude::*;
 
 #[pymodule]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
+    // SAFETY: the function touches no Python. It runs after the last destructor and `atexit` function of Python's.
+    unsafe { pyo3::ffi::Py_AtExit(Some(crate::cuda::leave_the_driver)) };
     process::register(module)?;
     read::register(module)?;
     sources::register(module)?;

@@ -6,12 +6,15 @@
 //   WARPQUET_SIM_MEMORY      a device's size in bytes
 //   WARPQUET_SIM_FAIL_AT     fails the Nth allocation and all later ones, counted from when the value last changed
 //   WARPQUET_SIM_GRANULE     the unit in which memory is mapped
+//   WARPQUET_SIM_LOAD_MS     how long a module takes to load, as PTX does
 //   WARPQUET_SIM_DEVICES     how many devices there are
 //   WARPQUET_SIM_CAPABILITY  the compute capability that they report, times ten
 //   WARPQUET_SIM_DRIVER      the driver's version, such as 12090
 #include <dlfcn.h>
 #include <pthread.h>
+#include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
@@ -93,6 +96,7 @@ struct Driver {
   Device devices[8];
   Ranges pinned_memory;
   std::map<std::string, uint64_t> counts;
+  std::atomic<int> num_loading = 0;
   uint64_t fail_at = 0, num_allocations = 0, num_launches_run = 0;
   bool is_forked = false, is_capturing = false, is_capture_ruined = false;
 }& driver = *new Driver;
@@ -226,6 +230,11 @@ Status cuStreamEndCapture(Stream*, void**) {
 }
 
 Status cuModuleLoadData(Device** module, const void* image) {
+  // The real driver's compiler has exit handlers, which free what a load is using.
+  [[maybe_unused]] static const int registered = atexit([] {
+    if (driver.num_loading && !driver.is_forked) sim::die("the process exits while a module is loading");
+  });
+  driver.num_loading++, usleep(1000 * setting("WARPQUET_SIM_LOAD_MS", 0)), driver.num_loading--;
   IN_CONTEXT;
   const bool is_cubin = memcmp(image, "\177ELF", 4) == 0;
   return is_cubin && setting("CUDA_FORCE_PTX_JIT", 0) ? NO_BINARY : give(module, current());
