@@ -17,6 +17,7 @@ pub const SLOT_BYTES: usize = 2 << 20;
 struct Pinned {
     mapping: Handle<libc::c_void>,
     start: Handle<u8>,
+    device_address: u64,
     copied: Event,
     is_in_flight: bool,
 }
@@ -31,7 +32,13 @@ impl Pinned {
             return Err(no_room());
         }
         let start = mapping.map_addr(|address| address.next_multiple_of(SLOT_BYTES));
-        let pinned = Self { mapping: Handle(mapping), start: Handle(start.cast()), copied, is_in_flight: false };
+        let mut pinned = Self {
+            mapping: Handle(mapping),
+            start: Handle(start.cast()),
+            device_address: 0,
+            copied,
+            is_in_flight: false,
+        };
         // SAFETY: the range lies in the mapping.
         unsafe {
             libc::madvise(start, SLOT_BYTES, libc::MADV_HUGEPAGE);
@@ -39,9 +46,10 @@ impl Pinned {
             pinned.start.0.write_volatile(0);
         }
         match call!(cuMemHostRegister_v2(start, SLOT_BYTES, sys::CU_MEMHOSTREGISTER_DEVICEMAP)) {
-            Err(Error::OutOfMemory(_)) => Err(no_room()),
-            registered => registered.map(|()| pinned),
+            Err(Error::OutOfMemory(_)) => return Err(no_room()),
+            registered => registered?,
         }
+        call!(cuMemHostGetDevicePointer_v2(&mut pinned.device_address, start, 0)).map(|()| pinned)
     }
 }
 
@@ -134,10 +142,8 @@ impl Slot<'_> {
     }
 
     /// The same bytes, as kernels reach them.
-    pub fn on_device(&mut self) -> Result<Span<u8>> {
-        let mut address = 0;
-        call!(cuMemHostGetDevicePointer_v2(&mut address, self.bytes().as_mut_ptr().cast(), 0))?;
-        Ok(Span::new(address, SLOT_BYTES as u64))
+    pub fn on_device(&self) -> Span<u8> {
+        Span::new(self.pinned.as_ref().unwrap().device_address, SLOT_BYTES as u64)
     }
 
     /// Keeps the slot from reuse until the stream has done what is queued on it.

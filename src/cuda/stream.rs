@@ -48,21 +48,20 @@ impl Stream {
     pub fn upload_with<T>(&self, to: Span<u8>, fill: impl FnOnce(&mut [u8]) -> Result<T>) -> Result<T> {
         let mut slot = self.device.ring.take()?;
         let filled = fill(&mut slot.bytes()[..to.len as usize])?;
-        self.send(slot, to).map(|()| filled)
+        self.send(&mut slot, to)?;
+        slot.hold_for(self.raw()).map(|()| filled)
     }
 
-    /// Queues a copy of the slot's first bytes to `to`.
-    pub(super) fn send(&self, mut slot: Slot, to: Span<u8>) -> Result<()> {
+    /// Queues a copy of the slot's first bytes to `to`. The slot must be held until that is done.
+    pub(super) fn send(&self, slot: &mut Slot, to: Span<u8>) -> Result<()> {
         let bytes = &slot.bytes()[..to.len as usize];
-        call!(cuMemcpyHtoDAsync_v2(to.address, bytes.as_ptr().cast(), bytes.len(), self.raw().0))?;
-        slot.hold_for(self.raw())
+        call!(cuMemcpyHtoDAsync_v2(to.address, bytes.as_ptr().cast(), bytes.len(), self.raw().0))
     }
 
     /// Like `send`, for a multiple of 16 bytes. A kernel does it, and so need not queue behind other streams' copies.
-    pub(super) fn pull(&self, mut slot: Slot, to: Span<u8>) -> Result<()> {
+    pub(super) fn pull(&self, slot: &mut Slot, to: Span<u8>) -> Result<()> {
         let num_blocks = to.len.div_ceil(16 * u64::from(PULL_THREADS)) as u32;
-        self.launch(&kernels::pull_bytes.0, num_blocks, Pull { to, from: slot.on_device()?, reserved: [0; 4] })?;
-        slot.hold_for(self.raw())
+        self.launch(&kernels::pull_bytes.0, num_blocks, Pull { to, from: slot.on_device(), reserved: [0; 4] })
     }
 
     pub(super) fn launch<Argument>(&self, entry: &Entry, num_tiles: u32, mut argument: Argument) -> Result<()> {

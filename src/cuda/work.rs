@@ -212,16 +212,32 @@ impl<'a> Work<'a> {
         Ok(())
     }
 
-    fn upload_staged(&mut self) -> Result<()> {
+    /// Gives the slot, which the copy has yet to read.
+    fn start_upload(&mut self) -> Result<Option<Slot<'static>>> {
         let Staging { slot, used, to } = std::mem::take(&mut self.staging);
         self.staging.to = to.from(used);
+        let Some(mut slot) = slot.filter(|_| used > 0) else { return Ok(None) };
         let upload = if self.is_beside_uploads { Stream::pull } else { Stream::send };
-        slot.filter(|_| used > 0).map_or(Ok(()), |slot| upload(self.stream, slot, to.slice(0, used)))
+        upload(self.stream, &mut slot, to.slice(0, used)).map(|()| Some(slot))
+    }
+
+    fn upload_staged(&mut self) -> Result<()> {
+        self.start_upload()?.map_or(Ok(()), |mut slot| slot.hold_for(self.stream.raw()))
     }
 
     /// Starts all that has been gathered.
     pub fn submit(&mut self) -> Result<()> {
-        self.upload_staged()?;
+        self.upload_staged().and_then(|()| self.start_launches())
+    }
+
+    /// Like `submit`, and waits. That saves the slot its event, and lanes queue for each call of the driver.
+    pub fn complete(&mut self) -> Result<()> {
+        let _slot = self.start_upload()?;
+        let started = self.start_launches();
+        self.stream.wait(Wait::Spin).and(started)
+    }
+
+    fn start_launches(&mut self) -> Result<()> {
         for (entry, Staged { jobs, first_tiles, num_tiles }) in self.launches.drain(..) {
             self.stream.launch(
                 &entry,
@@ -248,14 +264,14 @@ impl<'a> Work<'a> {
     pub fn fetch(&mut self, mut from: Span<u8>, to: &mut [u8]) -> Result<()> {
         for piece in to.chunks_mut(SLOT_BYTES) {
             let (mut slot, mut jobs, count) = (self.stream.device.ring.take()?, Jobs::default(), piece.len() as u64);
-            let (from, to) = (from.take(count), slot.on_device()?);
+            let (from, to) = (from.take(count), slot.on_device());
             jobs.push_tiled(
                 MoveJob { from, to, first: 0, count, movement: Movement::Bytes, reserved: 0 },
                 count,
                 TILE_BYTES,
             );
-            let started = self.launch(kernels::move_items, jobs).and_then(|()| self.submit());
-            self.stream.wait(Wait::Spin).and(started)?;
+            self.launch(kernels::move_items, jobs)?;
+            self.complete()?;
             piece.copy_from_slice(&slot.bytes()[..piece.len()]);
         }
         Ok(())

@@ -111,8 +111,7 @@ fn on_device(encode: &Encode, pages: &[Page], work: &mut Work, round: Option<Wor
         bodies.push(rest.take(size));
     }
     write(&bodies, moves, work)?;
-    work.submit()?;
-    work.stream.wait(Wait::Spin)?;
+    work.complete()?;
     Ok((Buffer::Device(output), stored))
 }
 
