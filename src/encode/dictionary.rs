@@ -62,8 +62,13 @@ pub fn bit_width(num_entries: u64) -> u32 {
 }
 
 /// The first stage is short, so that common values are in the table before many threads race for their cells.
-fn stages(num_values: u64) -> impl Iterator<Item = (u64, u64)> {
-    let ends = [16 << 10, 96 << 10].into_iter().chain((0..).map(|index| (320 << 10) + index * LONGEST_STAGE));
+/// Wide values can fill a dictionary soon after.
+fn stages(part: &Flat) -> impl Iterator<Item = (u64, u64)> {
+    let (num_values, is_wide) = (u64::from(part.with_entries.count), !(1..=8).contains(&part.leaf.width));
+    let ends = [16 << 10]
+        .into_iter()
+        .chain(is_wide.then_some(96 << 10))
+        .chain((0..).map(|index| (320 << 10) + index * LONGEST_STAGE));
     ends.scan(0, move |first, end| (*first < num_values).then(|| (std::mem::replace(first, end), end.min(num_values))))
 }
 
@@ -101,7 +106,7 @@ pub fn run(parts: &[Flat], chunks: &mut [Chunk], work: &mut Work) -> Result<Vec<
 
 fn count_entries(parts: &[&Flat], work: &mut Work) -> Result<(Vec<NumberJob>, Results)> {
     let count = |part: &Flat| u64::from(part.with_entries.count);
-    let num_results = parts.iter().map(|part| 2 * count(part).div_ceil(TILE) + 2 + stages(count(part)).count() as u64);
+    let num_results = parts.iter().map(|part| 2 * count(part).div_ceil(TILE) + 2 + stages(part).count() as u64);
     let row_words = |part: &Flat| 2 * count(part).next_multiple_of(TILE) / 32;
     let num_cells = parts.iter().map(|part| table_cells(part) + row_words(part)).sum::<u64>();
     let scratch_bytes = parts.iter().map(|part| 4 * count(part) + 16).sum();
@@ -118,7 +123,7 @@ fn count_entries(parts: &[&Flat], work: &mut Work) -> Result<(Vec<NumberJob>, Re
             table: tables.take(table_cells(part)),
             rows: tables.take(row_words(part)).cast(),
             codes: work.scratch(count(part))?,
-            stage_bytes: work.results(stages(count(part)).count() as u64),
+            stage_bytes: work.results(stages(part).count() as u64),
             tile_entries: work.results(num_counts),
             tile_bytes: work.results(if part.leaf.width == 0 { num_counts } else { 0 }),
             entries: Dense::default(),
@@ -126,7 +131,7 @@ fn count_entries(parts: &[&Flat], work: &mut Work) -> Result<(Vec<NumberJob>, Re
             first: 0,
             end: 0,
         };
-        for (index, (first, end)) in stages(count(part)).enumerate() {
+        for (index, (first, end)) in stages(part).enumerate() {
             let stage_bytes = job.stage_bytes.slice(0, index as u64 + 1);
             let stage = NumberJob { stage_bytes, first: first as u32, end: end as u32, ..job };
             inserts.resize_with(inserts.len().max(index + 1), Jobs::default);
