@@ -11,6 +11,7 @@ mod encode;
 mod engine;
 mod error;
 mod host_room;
+mod mapping;
 mod profile;
 mod progress;
 #[cfg(not(test))]

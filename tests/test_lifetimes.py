@@ -5,6 +5,7 @@ import threading
 
 import driver
 import numpy as np
+import pyarrow as pa
 import pytest
 import warpquet as wq
 from oracle import assert_same, mixed_table, written
@@ -32,6 +33,19 @@ def test_exports_outlive_their_table(engine, device):
     assert_same(expected, arrow)
     assert np.array_equal(tensor.to_numpy(), source["id"])
     assert column.to_arrow() == source["name"].chunk(0)
+
+
+def test_the_columns_of_a_large_download_are_freed_one_by_one():
+    """They share one mapping, and their neighbours' huge pages."""
+    source = pa.table({f"c{index}": np.arange(COUNT + 1) + index for index in range(9)})
+    source = source.append_column("small", pa.array(np.arange(COUNT + 1) % 3 == 0))
+    table = wq.from_arrow(source, device="cuda")
+    columns = dict(zip(source.column_names, table.to_arrow().columns, strict=True))
+    for name in ["c4", "c0", "c8", "small", "c5"]:
+        del columns[name]
+        gc.collect()
+        assert table.to_arrow() == source
+        assert all(column == source[name] for name, column in columns.items())
 
 
 def test_capsules_may_be_dropped_unused_on_another_thread():

@@ -8,15 +8,15 @@ use parking_lot::Mutex;
 use super::Span;
 use super::driver::{Event, Handle, Wait, call, sys};
 use crate::error::{Error, Result, out_of_memory};
+use crate::mapping::{HUGE_PAGE, Mapping};
 use crate::threads;
 
 /// One huge page. Smaller copies do not fill the bus: on an H100, 512 KiB ones reach 55% of the rate.
-pub const SLOT_BYTES: usize = 2 << 20;
+pub const SLOT_BYTES: usize = HUGE_PAGE;
 
 /// Registering a huge page takes half the time of `cuMemHostAlloc`, and little of that under the driver's lock.
 struct Pinned {
-    mapping: Handle<libc::c_void>,
-    start: Handle<u8>,
+    mapping: Mapping,
     device_address: u64,
     copied: Event,
     is_in_flight: bool,
@@ -25,26 +25,11 @@ struct Pinned {
 impl Pinned {
     fn new() -> Result<Self> {
         let copied = Event::new(Wait::Spin)?;
-        let (protection, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        // SAFETY: this makes a new mapping, wherever there is room.
-        let mapping = unsafe { libc::mmap(std::ptr::null_mut(), 2 * SLOT_BYTES, protection, flags, -1, 0) };
-        if mapping == libc::MAP_FAILED {
-            return Err(no_room());
-        }
-        let start = mapping.map_addr(|address| address.next_multiple_of(SLOT_BYTES));
-        let mut pinned = Self {
-            mapping: Handle(mapping),
-            start: Handle(start.cast()),
-            device_address: 0,
-            copied,
-            is_in_flight: false,
-        };
-        // SAFETY: the range lies in the mapping.
-        unsafe {
-            libc::madvise(start, SLOT_BYTES, libc::MADV_HUGEPAGE);
-            libc::madvise(start, SLOT_BYTES, libc::MADV_DONTFORK);
-            pinned.start.0.write_volatile(0);
-        }
+        let mut mapping = Mapping::aligned(SLOT_BYTES).ok_or_else(no_room)?;
+        mapping.keep_from_children();
+        mapping.bytes()[0] = 0;
+        let start = mapping.start().as_ptr().cast();
+        let mut pinned = Self { mapping, device_address: 0, copied, is_in_flight: false };
         match call!(cuMemHostRegister_v2(start, SLOT_BYTES, sys::CU_MEMHOSTREGISTER_DEVICEMAP)) {
             Err(Error::OutOfMemory(_)) => return Err(no_room()),
             registered => registered?,
@@ -60,9 +45,7 @@ fn no_room() -> Error {
 impl Drop for Pinned {
     fn drop(&mut self) {
         let _ = self.copied.wait();
-        let _ = call!(cuMemHostUnregister(self.start.0.cast()));
-        // SAFETY: the mapping is this slot's own, and its last copy is done.
-        unsafe { libc::munmap(self.mapping.0, 2 * SLOT_BYTES) };
+        let _ = call!(cuMemHostUnregister(self.mapping.start().as_ptr().cast()));
     }
 }
 
@@ -137,8 +120,7 @@ impl Ring {
 
 impl Slot<'_> {
     pub fn bytes(&mut self) -> &mut [u8] {
-        // SAFETY: the slot is this thread's alone, and no copy is in flight while it is held.
-        unsafe { std::slice::from_raw_parts_mut(self.pinned.as_ref().unwrap().start.0, SLOT_BYTES) }
+        self.pinned.as_mut().unwrap().mapping.bytes()
     }
 
     /// The same bytes, as kernels reach them.

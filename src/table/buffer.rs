@@ -7,6 +7,7 @@ use std::sync::Arc;
 use crate::cuda::{DeviceBuffer, Span};
 use crate::error::Result;
 use crate::host_room;
+use crate::mapping::{GRANULE, HUGE_PAGE, Mapping};
 
 #[derive(Clone)]
 pub enum Buffer {
@@ -75,6 +76,8 @@ impl Buffer {
 pub struct HostMemory {
     start: NonNull<u8>,
     len: usize,
+    /// Without one, the bytes are the allocator's.
+    mapping: Option<Mapping>,
 }
 
 // SAFETY: it owns its bytes.
@@ -83,10 +86,8 @@ unsafe impl Send for HostMemory {}
 unsafe impl Sync for HostMemory {}
 
 impl HostMemory {
-    pub const HUGE_PAGE: usize = 2 << 20;
-
     fn layout(len: usize) -> Option<Layout> {
-        Layout::from_size_align(len.max(1), if len >= Self::HUGE_PAGE { 4096 } else { 64 }).ok()
+        Layout::from_size_align(len.max(1), if len >= HUGE_PAGE { 4096 } else { 64 }).ok()
     }
 
     /// The bytes are arbitrary.
@@ -98,27 +99,37 @@ impl HostMemory {
         else {
             return Err(host_room::no_host_room(num_bytes));
         };
-        if len >= Self::HUGE_PAGE {
+        if len >= HUGE_PAGE {
             // Page faults are most of the cost of filling fresh memory.
             // SAFETY: the range is ours, and advice changes no byte.
             unsafe { libc::madvise(start.as_ptr().cast(), len, libc::MADV_HUGEPAGE) };
         }
-        Ok(Self { start, len })
+        Ok(Self { start, len, mapping: None })
+    }
+
+    /// Large ones lie side by side in one mapping, and are still freed one by one. Fresh blocks of a few MiB from the
+    /// allocator fill at half the rate.
+    pub fn several(sizes: &[u64]) -> Result<Vec<Self>> {
+        // Less than this is better served by the allocator, which reuses what was just freed.
+        const LEAST_MAPPING: u64 = 32 << 20;
+        let is_large = |size: u64| size >= 4 * GRANULE as u64;
+        let total: u64 =
+            sizes.iter().filter(|&&size| is_large(size)).map(|size| size.next_multiple_of(GRANULE as u64)).sum();
+        if total < LEAST_MAPPING {
+            return sizes.iter().map(|&size| Self::new(size)).collect();
+        }
+        host_room::make_host_room(total)?;
+        let mut rest = Mapping::aligned(total as usize).ok_or_else(|| host_room::no_host_room(total))?;
+        let mut mapped = |len: usize| {
+            let mapping = rest.take_front(len);
+            Self { start: mapping.start(), len, mapping: Some(mapping) }
+        };
+        sizes.iter().map(|&size| if is_large(size) { Ok(mapped(size as usize)) } else { Self::new(size) }).collect()
     }
 
     pub fn bytes(&mut self) -> &mut [u8] {
         // SAFETY: the allocation is this long, and any bits are valid bytes.
         unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
-    }
-
-    /// Pieces and their offsets, cut so that no two threads fault in the same huge page. None is empty.
-    pub fn cut_at_huge_pages(mut bytes: &mut [u8]) -> impl Iterator<Item = (u64, &mut [u8])> {
-        let start = bytes.as_ptr().addr();
-        std::iter::from_fn(move || {
-            let address = bytes.as_ptr().addr();
-            let piece = bytes.split_off_mut(..bytes.len().min(Self::HUGE_PAGE - address % Self::HUGE_PAGE))?;
-            (!piece.is_empty()).then_some(((address - start) as u64, piece))
-        })
     }
 
     pub fn finish(self) -> Buffer {
@@ -136,7 +147,9 @@ impl AsRef<[u8]> for HostMemory {
 
 impl Drop for HostMemory {
     fn drop(&mut self) {
-        // SAFETY: `new` allocated it with this layout.
-        unsafe { std::alloc::dealloc(self.start.as_ptr(), Self::layout(self.len).unwrap()) }
+        if self.mapping.is_none() {
+            // SAFETY: `new` allocated it with this layout.
+            unsafe { std::alloc::dealloc(self.start.as_ptr(), Self::layout(self.len).unwrap()) }
+        }
     }
 }

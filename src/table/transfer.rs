@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{Buffer, HostMemory, Location, Table};
 use crate::cuda::{Device, Meter, SLOT_BYTES, Span, Stream, Wait, padded};
 use crate::error::Result;
+use crate::mapping::cut_at_huge_pages;
 use crate::{threads, uncached};
 
 impl Table {
@@ -96,23 +97,20 @@ fn download(buffers: &[&Buffer], device: &'static Device) -> Result<Vec<Buffer>>
     let is_near = |&a: &usize, &b: &usize| {
         buffers[a].device().shares_allocation_with(buffers[b].device()) && buffers[b].address() <= end(a) + widest_gap
     };
-    let mut ranges = Vec::new();
-    for members in order.chunk_by(is_near) {
-        let start = buffers[members[0]].address();
-        let num_bytes = members.iter().map(|&index| end(index)).max().unwrap() - start;
-        ranges.push((members, start, HostMemory::new(num_bytes)?));
-    }
+    let groups: Vec<_> = order.chunk_by(is_near).map(|members| (members, buffers[members[0]].address())).collect();
+    let size = |&(members, start): &(&[usize], u64)| members.iter().map(|&index| end(index)).max().unwrap() - start;
+    let sizes: Vec<_> = groups.iter().map(size).collect();
+    let mut ranges: Vec<_> = groups.into_iter().zip(HostMemory::several(&sizes)?).collect();
 
-    let total_bytes: usize = ranges.iter_mut().map(|(_, _, memory)| memory.bytes().len()).sum();
-    let pieces = ranges.iter_mut().flat_map(|(_, start, memory)| {
-        HostMemory::cut_at_huge_pages(memory.bytes()).map(|(offset, to)| (to, *start + offset))
-    });
-    threads::map(pieces.collect(), total_bytes > SLOT_BYTES, |(to, address)| {
+    let pieces = ranges
+        .iter_mut()
+        .flat_map(|((_, start), memory)| cut_at_huge_pages(memory.bytes()).map(|(offset, to)| (to, *start + offset)));
+    threads::map(pieces.collect(), sizes.iter().sum::<u64>() > SLOT_BYTES as u64, |(to, address)| {
         device.download_to_fresh(Span::new(address, to.len() as u64), to)
     })?;
 
     let mut downloaded = vec![None; buffers.len()];
-    for (members, start, memory) in ranges {
+    for ((members, start), memory) in ranges {
         let range = memory.finish();
         for &index in members {
             downloaded[index] = Some(range.slice(buffers[index].address() - start, buffers[index].len()));
