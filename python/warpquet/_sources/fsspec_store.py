@@ -18,7 +18,7 @@ from warpquet._sources.patterns import is_pattern, no_match, visible
 from warpquet._sources.python_files import LISTED_MARKS, FileObject, FsspecFile, SerialFile
 from warpquet._sources.secrets import USER, redact, scrub
 from warpquet._sources.stores import FolderTest, Store
-from warpquet._sources.table_folders import DELTA_LOG, warn_of_table
+from warpquet._sources.table_folders import warn_of_delta_log
 
 MOST_REQUESTS = 32
 # Consoles and Hadoop mark the folders of an object store with empty objects.
@@ -103,8 +103,7 @@ class FsspecStore(FileSystemStore):
     def _find(self, folder: str) -> dict[str, Any]:
         self.fs.invalidate_cache()
         found = self.call(folder, self.fs.find, folder, detail=True)
-        if any(f"/{DELTA_LOG}/" in path for path in found):
-            warn_of_table("delta")
+        warn_of_delta_log(found)
         return {
             path: info
             for path, info in found.items()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 
 from warpquet._errors import warn
 from warpquet._sources.patterns import is_pattern
@@ -16,6 +17,12 @@ def warn_of_table(kind: str) -> None:
         f"these are the files of a table in the {kind.title()} format, which as plain Parquet may give deleted and "
         f"outdated rows; use read_{kind} or scan_{kind}"
     )
+
+
+def warn_of_delta_log(paths: Iterable[str]) -> None:
+    """For the paths of a listing, in which a folder's path ends with a slash."""
+    if any(f"/{DELTA_LOG}/" in path for path in paths):
+        warn_of_table("delta")
 
 
 def warn_of_local_table(source: str | os.PathLike[str]) -> None:

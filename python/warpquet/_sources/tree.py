@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from warpquet._sources.patterns import is_pattern, is_visible_name, no_match
-from warpquet._sources.table_folders import DELTA_LOG, warn_of_table
+from warpquet._sources.table_folders import warn_of_delta_log
 
 if TYPE_CHECKING:
     from warpquet._sources.stores import FolderTest
@@ -73,8 +73,7 @@ class Search:
         """Notes the wanted files, and returns the folders that may hold more."""
         self.has_entries |= bool(entries)
         folders = {f"{path}/" for path, size, _ in entries if size is None and path.startswith(prefix)}
-        if any(f"/{DELTA_LOG}/" in f"{path}/"[len(prefix) - 1 :] for path, _, _ in entries):
-            warn_of_table("delta")
+        warn_of_delta_log(f"{path}/"[len(prefix) - 1 :] for path, _, _ in entries)
         for path, size, etag in entries:
             # Consoles and Hadoop mark a folder with an empty object.
             is_marker = size == 0 and (f"{path}/" in folders or path.endswith("_$folder$"))
