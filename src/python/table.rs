@@ -24,7 +24,6 @@ use crate::table;
 use crate::table::Location;
 use crate::table::geo;
 use crate::table::metadata;
-use crate::table::metadata::to_bytes;
 
 #[pyclass(frozen, module = "warpquet._native")]
 pub struct Table(pub table::Table);
@@ -54,15 +53,10 @@ impl Table {
         let tables: Vec<_> = tables.iter().map(|table| &table.get().0).collect();
         let [first, _, ..] = tables[..] else { return Ok(Self(tables[0].clone())) };
         let moved = |meter: &_| tables.iter().map(|table| table.to(first.location, meter)).collect::<Result<Vec<_>>>();
-        let named = tables.iter().enumerate().map(|(index, table)| (format!("table {index}"), &table.schema.metadata));
-        let geos: Vec<_> = named.filter_map(|(name, metadata)| Some((name, to_bytes(metadata.get("geo")?)))).collect();
+        let extents_differ =
+            geo::check_tables(tables.iter().map(|table| &table.schema.metadata), &first.schema.fields)?;
         let joined = allocating(py, first.location, |meter| compute::concat(&moved(meter)?, meter))?;
-        let mut metadata = joined.schema.metadata.clone();
-        if geos.iter().any(|(_, own)| *own != geos[0].1) {
-            geo::refuse_other_coordinates(geos.iter().map(|(name, own)| (&name[..], &own[..])), &first.schema.fields)?;
-            geo::forget_extents(&mut metadata);
-        }
-        Ok(Self(joined.with_metadata(metadata)))
+        Ok(if extents_differ { Self(joined).without_geo_extents() } else { Self(joined) })
     }
 
     /// For the first of several tables, whose geometry says nothing of the others'.

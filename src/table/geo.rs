@@ -38,6 +38,17 @@ pub fn refuse_other_coordinates<'a>(parts: impl Iterator<Item = (&'a str, &'a [u
     Ok(())
 }
 
+/// For tables that are to be joined. Returns whether their descriptions differ in any way.
+pub fn check_tables<'a>(tables: impl Iterator<Item = &'a Metadata>, fields: &Fields) -> Result<bool> {
+    let described =
+        |(index, metadata): (usize, &Metadata)| Some((format!("table {index}"), to_bytes(metadata.get("geo")?)));
+    let geos: Vec<_> = tables.enumerate().filter_map(described).collect();
+    if geos.iter().all(|(_, own)| *own == geos[0].1) {
+        return Ok(false);
+    }
+    refuse_other_coordinates(geos.iter().map(|(name, own)| (&name[..], &own[..])), fields).map(|()| true)
+}
+
 /// For rows that are joined by others: their bounding box and their kinds of geometry become unknown.
 pub fn forget_extents(metadata: &mut Metadata) {
     edit_columns(metadata, |column| {
