@@ -11,7 +11,7 @@ import argparse
 import multiprocessing
 import re
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -45,12 +45,16 @@ def measure(reader: str, path: Path, runs: int) -> Row:
 
 
 def measure_bus(path: Path, runs: int) -> Row:
-    """The file's upload and the result's download, each on its own."""
+    """The file's upload and the result's download, each on its own, and both at once with nothing decoded."""
     table = warpquet.read_parquet(path, device="cuda")
-    return {
-        "upload": median(partial(_native.upload_only, files_of(path)), runs),
-        "download": median(table.to_arrow, runs),
-    }
+    upload = partial(_native.upload_only, files_of(path))
+    with ThreadPoolExecutor(1) as other:
+
+        def both() -> object:
+            uploading = other.submit(upload)
+            return table.to_arrow(), uploading.result()
+
+        return {"upload": median(upload, runs), "download": median(table.to_arrow, runs), "both": median(both, runs)}
 
 
 def main() -> None:

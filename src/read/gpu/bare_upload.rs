@@ -15,15 +15,24 @@ pub fn upload_only(inputs: Vec<Input>, device: &'static Device) -> Result<()> {
         Ok(source)
     })?;
     let buffer = stream.allocate(sources.iter().map(|source| source.len).sum())?;
-    let (mut rest, mut pieces) = (buffer.span, Vec::new());
+    let mut pieces = Vec::new();
     for source in &sources {
         for position in (0..source.len).step_by(SLOT_BYTES) {
-            pieces.push((source, position, rest.take((source.len - position).min(SLOT_BYTES as u64))));
+            pieces.push((source, position, (source.len - position).min(SLOT_BYTES as u64)));
         }
     }
-    let queued = threads::map_briefly(pieces, |(source, position, to)| {
+    // Small files share a slot, as they do in a read.
+    let mut rest = buffer.span;
+    let of_slots = pieces.chunk_by(threads::tasks_within(SLOT_BYTES as u64, |&(_, _, len)| len));
+    let of_slots = of_slots.map(|pieces| (pieces, rest.take(pieces.iter().map(|&(_, _, len)| len).sum())));
+    let queued = threads::map_briefly(of_slots.collect(), |(pieces, to)| {
         let _entered = device.enter()?;
-        stream.upload_with(to, |slot| source.reader()?.read_uncached(position, slot))
+        stream.upload_with(to, |mut slot| {
+            pieces.iter().try_for_each(|&(source, position, len)| {
+                let bytes = slot.split_off_mut(..len as usize).expect("the slot has room for its pieces");
+                source.reader()?.read_uncached(position, bytes)
+            })
+        })
     });
     stream.wait(Wait::Spin).and(queued.map(drop))
 }
