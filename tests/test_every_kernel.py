@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from support import text
-from support.kernel_checks import compress, decode, decompress, encode, measure, select, validate, zstd
+from support.kernel_checks import compress, decode, decompress, encode, flat, measure, select, validate, zstd
 from support.oracle import assert_reads_like_pyarrow, mixed_table, written
 from support.readers import assert_like_pyarrows_file, placed, write
 from support.simulated import counts, counts_since, is_simulated
@@ -22,13 +22,21 @@ def reach_decode(_, monkeypatch):
     decode.check_fixed_size_lists("gpu", pa.string(), 0.3)
     decode.check_read_dictionary_on_any_encoding("gpu", {})
     decode.check_runs_of_mixed_lengths("gpu", 12)
-    decode.check_large_pages_of_plain_strings("gpu", "prefix-like", pa.binary())
+    decode.check_large_pages_of_plain_strings("gpu", "prefix-like", pa.binary_view())
+    decode.check_large_pages_of_plain_strings("gpu", "short", pa.binary())
     decode.check_alp_vectors_of_every_shape("gpu", np.float32, 5, 2500)
     decode.check_alp_vectors_of_every_shape("gpu", np.float64, 12, 9000)
     for encoding in decode.TYPES:
         decode.check_each_encoding_on_its_types("gpu", encoding, 5000, 0.4, "2.0")
     monkeypatch.setattr(tuning, "wave_bytes", 20_000)
     assert assert_reads_like_pyarrow(written(mixed_table(2500)), "gpu").stats.waves > 1
+
+
+def reach_flat(*_):
+    decode.check_every_flat_type("gpu", 2049, 0.3, True)
+    decode.check_every_flat_type("gpu", 2049, 0.3, False)
+    flat.check_runs_of_every_length("gpu", 9, 0.3, "1.0")
+    flat.check_strings_of_every_shape("gpu", "mixed", False)
 
 
 def reach_decompress(*_):

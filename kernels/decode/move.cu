@@ -31,9 +31,11 @@ KERNEL(TILE_THREADS) move_items(const Batch<MoveJob> batch) {
   }
 }
 
-// Grid: a thread for each 16 bytes, so that all reads cross the bus at once.
+// Copies between the device and pinned memory. Both ends are aligned to 16 bytes.
+// Grid: a thread for each 16 bytes, so that all of them cross the bus at once.
 KERNEL(PULL_THREADS) pull_bytes(const Pull pull) {
   const Span<uint4> to = pull.to.as<uint4>();
   const u32 index = blockIdx.x * PULL_THREADS + threadIdx.x;
   if (index < to.size) to[index] = pull.from.as<uint4>()[index];
+  if (const u64 byte = 16 * to.size + index; byte < pull.to.size) pull.to[byte] = pull.from[byte];
 }

@@ -2,34 +2,7 @@
 // Grid:    one job, with a warp for each 32 pages and a thread for each page.
 // Failure: a section that is longer than its page, or a bit width above 32.
 #include "common/batch.cuh"
-
-// Cuts the stream off the front of `rest`.
-DEVICE bool take_runs(Runs& runs, Bytes& rest, u32 num_levels) {
-  u64 skipped = 0, size = 0;
-  switch (runs.framing) {
-    case Framing::Absent:
-    case Framing::Placed:
-      return true;
-    case Framing::LengthPrefixed:
-      skipped = 4;
-      size = Words(rest).load32(0);
-      break;
-    case Framing::WidthPrefixed:
-      if (rest.size > 0) {
-        runs.bit_width = rest[0];
-        skipped = 1;
-        size = rest.size - 1;
-      }
-      break;
-    case Framing::BitPacked:
-      size = ((u64)num_levels * runs.bit_width + 7) / 8;
-      break;
-  }
-  if (skipped + size > rest.size) return false;
-  runs.bytes = rest.slice(skipped, size);
-  rest = rest.from(skipped + size);
-  return true;
-}
+#include "decode/runs.cuh"
 
 KERNEL(TILE_THREADS) open_pages(const Batch<u32> batch) {
   const auto work = warp_tile(batch);

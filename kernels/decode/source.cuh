@@ -1,10 +1,7 @@
 // Finds the bytes of a page's values, in the page itself or in its dictionary.
 #pragma once
+#include "decode/conversions.cuh"
 #include "decode/levels.cuh"
-
-struct Range {
-  u32 start, size;
-};
 
 struct Source {
   Values values;
@@ -33,11 +30,30 @@ struct Source {
     return index < values.available ? index : 0;
   }
 
+  // The same for several values, whose loads are then in flight together.
+  template <u32 COUNT>
+  DEVICE void look_up(u32 (&numbers)[COUNT]) {
+    if (!indexed) return;
+    u32 highest = 0;
+#pragma unroll
+    for (u32 i = 0; i < COUNT; i++) {
+      const u32 index = expanded(numbers[i]);
+      highest = max(highest, index), numbers[i] = min(index, values.available - 1);
+    }
+    bad_index |= highest >= values.available;
+  }
+
   DEVICE Range string(u32 entry) const {
     const u32 start = values.starts[entry] + values.gap;
     return {start, values.starts[entry + 1] - start};
   }
 };
+
+// A tile's first value, or NONE. A null slot loads that one in place of its own, since a branch would part the loads.
+DEVICE u32 first_value(const Page& page, u32 tile) {
+  const u32 first = values_before(page, tile);
+  return first < values_before(page, tile + 1) ? first : NONE;
+}
 
 // Whether the page holds all that a tile's levels ask for. Reports the fault if not.
 template <class Job>

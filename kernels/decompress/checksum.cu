@@ -20,8 +20,10 @@ KERNEL(TILE_THREADS) checksum(const Batch<CrcJob> batch) {
     word ^= crc;
     crc = tables[3][word & 255] ^ tables[2][word >> 8 & 255] ^ tables[1][word >> 16 & 255] ^ tables[0][word >> 24];
   };
+  // Each lane reads other cache lines, so the number of loads decides the speed. Decompressed pages are aligned.
+  const bool is_aligned = (u64)bytes.data % 16 == 0;
   for (; position + 16 <= end; position += 16) {
-    const uint4 four = words.load128(position);
+    const uint4 four = is_aligned ? bytes.from(position).as<uint4>()[0] : words.load128(position);
     add_word(four.x), add_word(four.y), add_word(four.z), add_word(four.w);
   }
   for (; position < end; position++) crc = tables[0][(crc ^ bytes[position]) & 255] ^ crc >> 8;

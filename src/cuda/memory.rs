@@ -42,8 +42,8 @@ impl Meter {
         Self { account: Some(account), ..Self::default() }
     }
 
-    /// For one stage of a pipeline. Its jobs and results cross the bus by kernels, past the other stages' copies, so its
-    /// kernels must never set the error word. Its buffers are freed at different times, so they share no slabs.
+    /// For one stage of a pipeline. Its jobs and results cross the bus by kernels, past the other stages' copies.
+    /// Its buffers are freed at different times, so they share no slabs.
     pub fn of_stage() -> Self {
         Self { is_stage: true, ..Self::default() }
     }

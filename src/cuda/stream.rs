@@ -59,10 +59,15 @@ impl Stream {
         call!(cuMemcpyHtoDAsync_v2(to.address, bytes.as_ptr().cast(), bytes.len(), self.raw().0))
     }
 
-    /// Like `send`, for a multiple of 16 bytes. A kernel does it, and so need not queue behind other streams' copies.
+    /// Like `send`. A kernel does it, and so need not queue behind other streams' copies.
     pub(super) fn pull(&self, slot: &mut Slot, to: Span<u8>) -> Result<()> {
+        self.copy_by_kernel(slot.on_device(), to)
+    }
+
+    /// Fills `to`. Either span may be a slot's, and both are aligned to 16 bytes.
+    pub(super) fn copy_by_kernel(&self, from: Span<u8>, to: Span<u8>) -> Result<()> {
         let num_blocks = to.len.div_ceil(16 * u64::from(PULL_THREADS)) as u32;
-        self.launch(&kernels::pull_bytes.0, num_blocks, Pull { to, from: slot.on_device(), reserved: [0; 4] })
+        self.launch(&kernels::pull_bytes.0, num_blocks, Pull { to, from, reserved: [0; 4] })
     }
 
     pub(super) fn launch<Argument>(&self, entry: &Entry, num_tiles: u32, mut argument: Argument) -> Result<()> {

@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::NoUninit;
 
-use super::abi::{Batch, MoveJob, Movement, Page, TILE_BYTES};
-use super::kernels::{self, Entry, Kernel};
+use super::abi::{Batch, Page};
+use super::kernels::{Entry, Kernel};
 use super::memory::Arena;
 use super::ring::Slot;
 use super::{DeviceBuffer, SLOT_BYTES, Span, Stream, Wait};
@@ -25,6 +25,10 @@ impl<Job> Default for Jobs<Job> {
 }
 
 impl<Job> Jobs<Job> {
+    pub fn with_capacity(count: usize) -> Self {
+        Self { jobs: Vec::with_capacity(count), first_tiles: Vec::with_capacity(count + 1), num_tiles: 0 }
+    }
+
     /// Adds a job with a tile for each `per_tile` of its `count` items.
     pub fn push_tiled(&mut self, job: Job, count: u64, per_tile: u32) {
         if count > 0 {
@@ -239,8 +243,12 @@ impl<'a> Work<'a> {
 
     /// Like `submit`, and waits. That saves the slot its event, and workers queue for each call of the driver.
     pub fn complete(&mut self) -> Result<()> {
+        self.complete_with(|_| Ok(()))
+    }
+
+    fn complete_with(&mut self, queue_last: impl FnOnce(&Stream) -> Result<()>) -> Result<()> {
         let _slot = self.start_upload()?;
-        let started = self.start_launches();
+        let started = self.start_launches().and_then(|()| queue_last(self.stream));
         self.stream.wait(Wait::Spin).and(started)
     }
 
@@ -264,26 +272,18 @@ impl<'a> Work<'a> {
         self.run_with(|work, from, to| work.submit().and_then(|()| work.stream.download(from, to, wait)))
     }
 
-    /// Like `run`, for kernels that never set the error word. See `fetch`.
+    /// Like `run`, by way of `fetch`.
     pub fn run_beside_downloads(&mut self) -> Result<Results> {
         self.run_with(Self::fetch)
     }
 
-    /// Starts all that has been gathered, waits for it, and copies `from`. A kernel stores the bytes in pinned
-    /// memory, since a small download would queue behind the large ones of other streams.
+    /// Starts all that has been gathered, waits for it, and copies `from`, which is aligned to 16 bytes. A kernel stores
+    /// the bytes in pinned memory, since a small download would queue behind the large ones of other streams.
     pub fn fetch(&mut self, mut from: Span<u8>, to: &mut [u8]) -> Result<()> {
         for piece in to.chunks_mut(SLOT_BYTES) {
             let mut slot = self.stream.device.ring.take()?;
-            let mut jobs = Jobs::default();
             let count = piece.len() as u64;
-            let (from, to) = (from.take(count), slot.on_device());
-            jobs.push_tiled(
-                MoveJob { from, to, first: 0, count, movement: Movement::Bytes, reserved: 0 },
-                count,
-                TILE_BYTES,
-            );
-            self.launch(kernels::move_items, jobs)?;
-            self.complete()?;
+            self.complete_with(|stream| stream.copy_by_kernel(from.take(count), slot.on_device().slice(0, count)))?;
             piece.copy_from_slice(&slot.bytes()[..piece.len()]);
         }
         Ok(())

@@ -42,6 +42,8 @@ pub struct Chunk<'a> {
     pub num_levels: u64,
     /// As the footer states it, which serves only for estimates.
     pub uncompressed_bytes: u64,
+    /// An estimate, which counts a dictionary and at least one data page.
+    pub num_pages: u32,
     /// The pages to decode, with the dictionary first if they need it. `None` stands for all.
     pub picked: Option<Vec<PickedPage>>,
 }
@@ -65,6 +67,7 @@ impl<'a> Chunk<'a> {
             num_rows: group.num_rows as u64,
             num_levels: column.num_levels as u64,
             uncompressed_bytes: column.uncompressed_bytes.clamp(0, 1 << 48) as u64,
+            num_pages: column.num_data_pages.max(1).saturating_add(1),
             picked: None,
         };
         chunk.codec = column.codec().map_err(|error| chunk.locate(None, error))?;
@@ -93,8 +96,14 @@ impl<'a> Chunk<'a> {
         self.num_levels =
             headers().filter(|page| page.kind != PageKind::Dictionary).map(|page| u64::from(page.num_levels)).sum();
         self.uncompressed_bytes = headers().map(|page| u64::from(page.plain_bytes)).sum();
+        self.num_pages = pages.len() as u32;
         self.picked = Some(pages);
         self.check().map_err(|error| self.locate(None, error))
+    }
+
+    /// The kernels of zstd and gzip take as long for one page as for hundreds.
+    pub fn has_slow_codec(&self) -> bool {
+        matches!(self.codec, CompressionCodec::ZSTD | CompressionCodec::GZIP)
     }
 
     /// The stored bytes that are decoded.

@@ -9,6 +9,7 @@ use parquet::basic::{CompressionCodec, Repetition, Type as Physical};
 use super::encryption::{ChunkCipher, EncryptedChunk, FileEncryption, OpenedChunk, needs_decryption};
 use super::schema::annotation::Annotation;
 use super::schema::geometry::Geometry;
+use super::statistics::DataPageCounts;
 use super::thrift::{BINARY, Cursor, I32, I64, LIST, Parsed, Problem, STRUCT};
 use crate::error::{Result, bail};
 use crate::runtime::host_room::{make_host_room, no_host_room};
@@ -36,6 +37,8 @@ pub struct ChunkMetadata {
     encrypted: Option<Box<EncryptedChunk>>,
     /// How far before the footer's end this chunk's entry starts. Statistics are parsed from there only when they are needed.
     pub distance_from_end: u32,
+    /// For estimates. It is 0 if the footer does not say.
+    pub num_data_pages: u32,
     pub num_levels: i64,
     pub uncompressed_bytes: i64,
     pub stored_bytes: i64,
@@ -219,7 +222,8 @@ impl ChunkMetadata {
 }
 
 fn is_older(writer: &[u8], name: &str, than: [u32; 3]) -> bool {
-    String::from_utf8_lossy(writer).strip_prefix(name).is_some_and(|version| {
+    writer.strip_prefix(name.as_bytes()).is_some_and(|version| {
+        let version = String::from_utf8_lossy(version);
         version.split(|c: char| !c.is_ascii_digit()).filter_map(|part| part.parse::<u32>().ok()).lt(than)
     })
 }
@@ -236,18 +240,21 @@ fn tree(
     if depth > DEEPEST {
         bail!(Limit, "the schema is nested more than {DEEPEST} levels deep");
     }
-    let field = |_| {
+    let mut fields = Vec::with_capacity((count.max(0) as usize).min(if depth == 0 { elements.len() } else { 4 }));
+    for _ in 0..count {
         let Some((mut element, num_fields)) = elements.next() else {
             bail!(Corrupt, "the footer is damaged: the schema lacks some of its fields");
         };
         element.physical = element.physical.filter(|_| num_fields <= 0);
         element.leaves.start = *num_leaves;
         *num_leaves += usize::from(element.physical.is_some());
-        element.fields = tree(elements, num_fields, num_leaves, depth + 1)?;
+        if num_fields > 0 {
+            element.fields = tree(elements, num_fields, num_leaves, depth + 1)?;
+        }
         element.leaves.end = *num_leaves;
-        Ok(element)
-    };
-    (0..count).map(field).collect()
+        fields.push(element);
+    }
+    Ok(fields)
 }
 
 fn element(cursor: &mut Cursor) -> Parsed<(Element, i32)> {
@@ -316,6 +323,7 @@ fn column_metadata(cursor: &mut Cursor, chunk: &mut ChunkMetadata) -> Parsed<()>
     const TOTAL_COMPRESSED_SIZE: i16 = 7;
     const DATA_PAGE_OFFSET: i16 = 9;
     const DICTIONARY_PAGE_OFFSET: i16 = 11;
+    const ENCODING_STATS: i16 = 13;
     cursor.fields(|cursor, id, kind| match (id, kind) {
         (CODEC, I32) => cursor.int().map(|number| chunk.codec = number),
         (NUM_VALUES, I64) => cursor.long().map(|number| chunk.num_levels = number),
@@ -323,6 +331,8 @@ fn column_metadata(cursor: &mut Cursor, chunk: &mut ChunkMetadata) -> Parsed<()>
         (TOTAL_COMPRESSED_SIZE, I64) => cursor.long().map(|number| chunk.stored_bytes = number),
         (DATA_PAGE_OFFSET, I64) => cursor.long().map(|number| chunk.data_offset = number),
         (DICTIONARY_PAGE_OFFSET, I64) => cursor.long().map(|number| chunk.dictionary_offset = number),
+        (ENCODING_STATS, LIST) if cursor.is_at_structs() => DataPageCounts::parse(cursor)
+            .map(|counts| chunk.num_data_pages = (counts.coded + counts.uncoded).min(u32::MAX.into()) as u32),
         _ => cursor.skip(kind),
     })
 }

@@ -209,7 +209,8 @@ fn packs_levels(encoding: Option<i32>, max_level: u8) -> Result<bool> {
 /// A position in a chunk's chain of pages.
 #[derive(Clone, Copy)]
 pub struct Walker {
-    position: u64,
+    /// Of the next header.
+    pub position: u64,
     pub levels_left: u64,
     number: u32,
     has_dictionary: bool,

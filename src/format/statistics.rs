@@ -36,7 +36,7 @@ pub struct DataPageCounts {
 
 impl DataPageCounts {
     /// Reads a list of `PageEncodingStats`.
-    fn parse(cursor: &mut Cursor) -> Parsed<Self> {
+    pub(super) fn parse(cursor: &mut Cursor) -> Parsed<Self> {
         const DATA_PAGE_TYPES: [i32; 2] = [0, 3];
         const DICTIONARY_ENCODINGS: [i32; 2] = [2, 8];
         let mut counts = Self::default();

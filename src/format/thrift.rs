@@ -36,25 +36,29 @@ pub struct Cursor<'a> {
     pub rest: &'a [u8],
     /// The host memory that the latest list needs.
     pub list_bytes: u64,
-    depth: u32,
 }
 
 impl<'a> Cursor<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { rest: bytes, list_bytes: 0, depth: 0 }
+        Self { rest: bytes, list_bytes: 0 }
     }
 
     pub fn take(&mut self, count: u64) -> Parsed<&'a [u8]> {
         self.rest.split_off(..count as usize).ok_or(Problem::CutShort)
     }
 
+    #[inline(always)]
     pub fn byte(&mut self) -> Parsed<u8> {
         self.rest.split_off_first().copied().ok_or(Problem::CutShort)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn varint(&mut self) -> Parsed<u64> {
         const MOST_BYTES: usize = 10;
+        if let [byte @ ..128, rest @ ..] = self.rest {
+            self.rest = rest;
+            return Ok((*byte).into());
+        }
         let mut value = 0;
         for (index, &byte) in self.rest.iter().enumerate() {
             value |= u64::from(byte & 127) << (7 * index);
@@ -69,26 +73,31 @@ impl<'a> Cursor<'a> {
         Err(Problem::CutShort)
     }
 
+    #[inline(always)]
     pub fn long(&mut self) -> Parsed<i64> {
         let value = self.varint()?;
         Ok((value >> 1) as i64 ^ -((value & 1) as i64))
     }
 
     /// Some writers sign-extend an `i32` to ten bytes, and others do not.
+    #[inline(always)]
     pub fn int(&mut self) -> Parsed<i32> {
         let value = self.varint()? as u32;
         Ok((value >> 1) as i32 ^ -((value & 1) as i32))
     }
 
+    #[inline(always)]
     pub fn int_into(&mut self, field: &mut Option<i32>) -> Parsed<()> {
         self.int().map(|number| *field = Some(number))
     }
 
+    #[inline(always)]
     pub fn binary(&mut self) -> Parsed<&'a [u8]> {
         self.varint().and_then(|len| self.take(len))
     }
 
     /// Calls `read` with the id and the type of each field of a struct. It must take or skip the value.
+    #[inline(always)]
     pub fn fields(&mut self, mut read: impl FnMut(&mut Self, i16, u8) -> Parsed<()>) -> Parsed<()> {
         let mut id = 0i16;
         loop {
@@ -102,9 +111,15 @@ impl<'a> Cursor<'a> {
     }
 
     /// The count and the type of a list's elements.
+    #[inline(always)]
     fn list_head(&mut self) -> Parsed<(u64, u8)> {
         let head = self.byte()?;
         Ok((if head >> 4 == 15 { self.varint()? } else { (head >> 4).into() }, head & 15))
+    }
+
+    /// Whether the list that comes next holds structs.
+    pub fn is_at_structs(&self) -> bool {
+        self.rest.first().is_some_and(|head| head & 15 == STRUCT)
     }
 
     /// A list of structs.
@@ -123,8 +138,14 @@ impl<'a> Cursor<'a> {
         Ok(items)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn skip(&mut self, kind: u8) -> Parsed<()> {
+        self.skip_within(kind, 0)
+    }
+
+    /// For a value inside `depth` containers.
+    #[inline(always)]
+    fn skip_within(&mut self, kind: u8, depth: u32) -> Parsed<()> {
         match kind {
             TRUE | FALSE => Ok(()),
             BYTE => self.byte().map(drop),
@@ -132,34 +153,34 @@ impl<'a> Cursor<'a> {
             DOUBLE => self.take(8).map(drop),
             BINARY => self.binary().map(drop),
             UUID => self.take(16).map(drop),
-            _ => self.skip_container(kind),
+            _ => Self::after_container(self.rest, kind, depth).map(|rest| self.rest = rest),
         }
     }
 
-    fn skip_container(&mut self, kind: u8) -> Parsed<()> {
-        self.depth += 1;
+    /// Most of a footer is skipped. This takes no cursor, so that the callers' cursors can stay in registers.
+    fn after_container(bytes: &'a [u8], kind: u8, depth: u32) -> Parsed<&'a [u8]> {
+        // Outside a struct, a boolean takes a byte.
+        let of_element = |kind| if kind == TRUE || kind == FALSE { BYTE } else { kind };
+        let mut cursor = Self::new(bytes);
         match kind {
-            _ if self.depth > 32 => return Err(Problem::Malformed),
+            _ if depth >= 32 => return Err(Problem::Malformed),
             LIST | SET => {
-                let (count, kind) = self.list_head()?;
-                (0..count).try_for_each(|_| self.skip_element(kind))?;
+                let (count, kind) = cursor.list_head()?;
+                for _ in 0..count {
+                    cursor.skip_within(of_element(kind), depth + 1)?;
+                }
             }
             MAP => {
-                let count = self.varint()?;
-                let kinds = if count > 0 { self.byte()? } else { 0 };
-                (0..count)
-                    .try_for_each(|_| self.skip_element(kinds >> 4).and_then(|()| self.skip_element(kinds & 15)))?;
+                let count = cursor.varint()?;
+                let kinds = if count > 0 { cursor.byte()? } else { 0 };
+                for kind in (0..count).flat_map(|_| [kinds >> 4, kinds & 15]) {
+                    cursor.skip_within(of_element(kind), depth + 1)?;
+                }
             }
-            STRUCT => self.fields(|cursor, _, kind| cursor.skip(kind))?,
+            STRUCT => cursor.fields(|cursor, _, kind| cursor.skip_within(kind, depth + 1))?,
             _ => return Err(Problem::Malformed),
         }
-        self.depth -= 1;
-        Ok(())
-    }
-
-    /// Outside a struct, a boolean takes a byte.
-    fn skip_element(&mut self, kind: u8) -> Parsed<()> {
-        self.skip(if kind == TRUE || kind == FALSE { BYTE } else { kind })
+        Ok(cursor.rest)
     }
 }
 

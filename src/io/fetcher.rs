@@ -64,6 +64,12 @@ impl<'a> Fetcher<'a> {
         Self { files, queue }
     }
 
+    /// These are read as they are, so their chunks need not be named.
+    pub fn of_local_files(sources: impl Iterator<Item = &'a Source>) -> Self {
+        let file = |source| FileChunks { source, num_chunks: 0, ranges: Vec::new(), planned: None };
+        Self { files: sources.map(file).collect(), queue: None }
+    }
+
     /// The source through which each chunk must be read.
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
         self.files.iter().flat_map(|file| repeat_n(file.planned.as_ref().unwrap_or(file.source), file.num_chunks))

@@ -277,25 +277,31 @@ impl<'a> BufferedReader<'a> {
     }
 
     /// The bytes from `position` up to at most `end`: at least `wanted` of them, if there are so many.
+    #[inline]
     pub fn peek(&mut self, position: u64, wanted: usize, end: u64) -> Result<&[u8]> {
         let left = end.saturating_sub(position) as usize;
         if left == 0 {
             return Ok(&[]);
         }
         if position < self.start || position + wanted.min(left) as u64 > self.start + self.bytes.len() as u64 {
-            let gap = position.checked_sub(self.start).map(|ahead| ahead.saturating_sub(self.bytes.len() as u64));
-            self.num_near = if gap.is_some_and(|gap| gap < Self::NEAR_BYTES) { self.num_near + 1 } else { 0 };
-            let read_ahead = if self.num_near > 8 && !self.is_frugal { Self::LONG_READ } else { 0 };
-            let len = wanted.max(self.least_read).max(read_ahead).min(left);
-            self.bytes = self.reader()?.bytes_by_many_threads(position, len)?;
-            self.bytes_read += self.bytes.len() as u64;
-            // Outside a `Fetcher` each read is a round trip, which lasts as long as megabytes take.
-            if matches!(self.source.content, Content::Remote(_)) && !self.is_frugal {
-                self.least_read = (4 * self.least_read).min(4 << 20);
-            }
-            self.start = position;
+            self.refill(position, wanted, left)?;
         }
         let rest = &self.bytes[(position - self.start) as usize..];
         Ok(&rest[..rest.len().min(left)])
+    }
+
+    fn refill(&mut self, position: u64, wanted: usize, most: usize) -> Result<()> {
+        let gap = position.checked_sub(self.start).map(|ahead| ahead.saturating_sub(self.bytes.len() as u64));
+        self.num_near = if gap.is_some_and(|gap| gap < Self::NEAR_BYTES) { self.num_near + 1 } else { 0 };
+        let read_ahead = if self.num_near > 8 && !self.is_frugal { Self::LONG_READ } else { 0 };
+        let len = wanted.max(self.least_read).max(read_ahead).min(most);
+        self.bytes = self.reader()?.bytes_by_many_threads(position, len)?;
+        self.bytes_read += self.bytes.len() as u64;
+        // Outside a `Fetcher` each read is a round trip, which lasts as long as megabytes take.
+        if matches!(self.source.content, Content::Remote(_)) && !self.is_frugal {
+            self.least_read = (4 * self.least_read).min(4 << 20);
+        }
+        self.start = position;
+        Ok(())
     }
 }

@@ -185,7 +185,9 @@ fn advised(error: Error, advice: Option<&str>) -> Error {
 impl Drop for Dataset {
     fn drop(&mut self) {
         let num_leaves = self.files[0].footer.columns.last().map_or(0, |column| column.leaves.end);
-        if num_leaves * self.files.len() >= Projection::WIDE / 4 {
+        // A row group is freed far sooner than a file's schema is.
+        let num_lists = self.files.len().max(self.files[0].footer.row_groups.len() / 16);
+        if num_leaves * num_lists >= Projection::WIDE / 4 {
             // A descriptor or an object of Python is let go of before the call returns.
             match self.files.iter().all(|file| file.source.holds_only_memory()) {
                 true => threads::drop_later(take(&mut self.files)),

@@ -35,7 +35,7 @@ pub fn chosen_gpu() -> Option<i32> {
 #[pyfunction]
 pub fn warm_up(py: Python, device: Option<&str>, wait: bool) -> PyResult<()> {
     let locate = destination(device)?.locator();
-    let warm_up = move || locate()?.map_or(Ok(()), |device| device.warm_up(crate::runtime::threads::WORKERS));
+    let warm_up = move || locate()?.map_or(Ok(()), |device| device.warm_up(crate::runtime::threads::most_workers()));
     if wait {
         return Ok(py.detach(warm_up)?);
     }

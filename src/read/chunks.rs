@@ -41,7 +41,7 @@ pub fn list<'a>(
         Chunk::new(&plan.dataset.files[selection.file], selection.row_group, leaf_index, leaf)
     };
     let num_chunks = leaves.len() * selections.len();
-    let mut list = threads::map((0..num_chunks).collect(), num_chunks >= 16384, chunk_at)?;
+    let mut list = threads::map((0..num_chunks).collect(), num_chunks >= 4096, chunk_at)?;
     if selections.iter().all(RowSelection::is_whole) {
         return Ok(Chunks { list, decoded_rows: Vec::new(), fetched: Held::default() });
     }

@@ -4,8 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use parquet::basic::CompressionCodec;
-
+use super::chunk_totals::ChunkTotals;
 use super::chunks::{self, Chunks};
 use super::decode_task::{Counts, DecodeTask};
 use super::gpu::{Pace, Read};
@@ -15,7 +14,7 @@ use crate::compute;
 use crate::cuda::Meter;
 use crate::error::{Error, Result};
 use crate::format::chunk::Chunk;
-use crate::io::Fetcher;
+use crate::io::{Fetcher, Source};
 use crate::plan::read_plan::ReadPlan;
 use crate::plan::row_selection::{RowSelection, rows_at};
 use crate::runtime::engine::Engine;
@@ -89,7 +88,8 @@ impl Run<'_> {
         let mut task = DecodeTask::new(dataset, projection.clone(), &plan.selections);
         let count = |ranges: &DecodedRows| ranges.iter().map(|(_, rows)| rows.end - rows.start).sum::<u64>();
         task.column_rows = decoded_rows.iter().map(|ranges| count(ranges).max(task.num_rows)).collect();
-        let (mut arrays, location, mut stats) = self.decode(&task, list)?;
+        let sources = selections.iter().map(|selection| &dataset.files[selection.file].source);
+        let (mut arrays, location, mut stats) = self.decode(&task, list, sources)?;
         if !decoded_rows.is_empty() {
             arrays = leaves::keep_selected(arrays, &decoded_rows, &selections, location, self.meter)?;
         }
@@ -100,18 +100,24 @@ impl Run<'_> {
         Ok((Table::new(arrays, columns.metadata.clone(), task.num_rows, location), stats))
     }
 
-    fn decode(&self, task: &DecodeTask, chunks: Vec<Chunk>) -> Result<(Vec<Array>, Location, Stats)> {
-        let fetcher = Fetcher::new(chunks.iter().map(|chunk| (chunk.source, chunk.range_to_fetch())));
+    /// `sources` has those of the chunks.
+    fn decode<'a>(
+        &self,
+        task: &DecodeTask,
+        chunks: Vec<Chunk<'a>>,
+        sources: impl Iterator<Item = &'a Source>,
+    ) -> Result<(Vec<Array>, Location, Stats)> {
+        let totals = &ChunkTotals::of(&chunks, task.projection.leaves.len())?;
+        let fetcher = match totals.has_remote_source {
+            true => Fetcher::new(chunks.iter().map(|chunk| (chunk.source, chunk.range_to_fetch()))),
+            false => Fetcher::of_local_files(sources.filter(|_| !chunks.is_empty())),
+        };
         let mut chunks = chunks;
-        let mut stored_bytes = 0;
-        let mut bytes_read = 0;
-        for (chunk, source) in chunks.iter_mut().zip(fetcher.sources()) {
-            chunk.source = source;
-            stored_bytes += chunk.num_bytes();
-            bytes_read += if source.is_remote() { 0 } else { chunk.unread_bytes() };
+        if totals.has_remote_source {
+            chunks.iter_mut().zip(fetcher.sources()).for_each(|(chunk, source)| chunk.source = source);
         }
         if self.is_all {
-            Progress::current().expect(stored_bytes);
+            Progress::current().expect(totals.stored_bytes);
         }
         let &Self { target, pace, meter, phases, .. } = self;
         let (chunks, counts) = (&chunks[..], &Counts::default());
@@ -119,9 +125,9 @@ impl Run<'_> {
         let gpu = target.gpu.filter(|_| !is_auto || !host_decodes_sooner(chunks));
         let (arrays, gpu) = fetcher.run(|| {
             let decompresses_on_host = is_auto && !pace.is_one_of_many && host_decompresses_sooner(chunks);
-            match gpu
-                .map(|device| Read { task, chunks, device, decompresses_on_host, pace, meter, counts, phases }.run())
-            {
+            match gpu.map(|device| {
+                Read { task, chunks, totals, device, decompresses_on_host, pace, meter, counts, phases }.run()
+            }) {
                 Some(Err(Error::Unsupported(_))) if is_auto => {}
                 Some(arrays) => return Ok((arrays?, gpu)),
                 None => {}
@@ -130,7 +136,7 @@ impl Run<'_> {
         })?;
         let stats = Stats {
             used_gpu: gpu.is_some(),
-            bytes_read,
+            bytes_read: totals.unread_local_bytes,
             pages: counts.pages.load(Relaxed),
             waves: counts.waves.load(Relaxed),
             host_decompressed_pages: counts.host_decompressed_pages.load(Relaxed),
@@ -152,9 +158,8 @@ fn host_decodes_sooner(chunks: &[Chunk]) -> bool {
         && is_total_within(224 << 10, chunks, |chunk| chunk.uncompressed_bytes + 4 * chunk.num_levels + 4096)
 }
 
-/// The kernels of zstd and gzip take as long for one page as for hundreds, so the host wins on little data.
+/// The host wins on little data of a slow codec.
 fn host_decompresses_sooner(chunks: &[Chunk]) -> bool {
-    let is_quick = |chunk: &Chunk| !matches!(chunk.codec, CompressionCodec::ZSTD | CompressionCodec::GZIP);
     // A thread takes a whole page, so twice as much is as quick if no page is beyond the writers' usual limit.
     const LARGE_PAGE_BYTES: u32 = 1280 << 10;
     let has_small_pages = |chunk: &Chunk| {
@@ -162,5 +167,5 @@ fn host_decompresses_sooner(chunks: &[Chunk]) -> bool {
     };
     let bytes_of_thread = if chunks.iter().all(has_small_pages) { 512 << 10 } else { 256 << 10 };
     let most_bytes = threads::upload_count() as u64 * bytes_of_thread;
-    is_total_within(most_bytes, chunks, |chunk| chunk.uncompressed_bytes) && !chunks.iter().all(is_quick)
+    is_total_within(most_bytes, chunks, |chunk| chunk.uncompressed_bytes) && chunks.iter().any(Chunk::has_slow_codec)
 }

@@ -3,6 +3,7 @@
 mod assemble;
 mod batches;
 mod budget;
+mod chunk_totals;
 mod chunks;
 mod cpu;
 mod decode_task;

@@ -14,7 +14,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use super::panics;
 use crate::error::{Error, Result};
 
-/// Threads that drive a stream each. A launch takes as long as its slowest page, so many must overlap, and CUDA
+/// The usual number of threads that drive a stream each. A launch takes as long as its slowest page, so many must overlap, and CUDA
 /// has eight hardware queues by default.
 pub const WORKERS: usize = 8;
 
@@ -26,6 +26,11 @@ pub fn count() -> usize {
         COUNT.store(std::thread::available_parallelism().map_or(1, NonZero::get), Ordering::Relaxed);
     }
     COUNT.load(Ordering::Relaxed)
+}
+
+/// The most that one read takes. More than `WORKERS` pay only if each has a core.
+pub fn most_workers() -> usize {
+    count().clamp(WORKERS, 2 * WORKERS)
 }
 
 /// Twelve threads fill a PCIe 5 bus, and the workers need some cores too.
@@ -94,7 +99,7 @@ fn upload_pool() -> Option<&'static ThreadPool> {
 pub fn start() {
     compute_pool();
     upload_pool();
-    on_workers(WORKERS, &|| {});
+    on_workers(most_workers(), &|| {});
 }
 
 /// While this lives, a thread of the uploads sleeps only after it has been idle for a while. Until then it gives way to
@@ -139,10 +144,28 @@ pub fn map<T: Send, U: Send>(items: Vec<T>, parallel: bool, work: impl Fn(T) -> 
     let Some(pool) = (parallel && items.len() > 1).then(compute_pool).flatten() else {
         return items.into_iter().map(work).collect();
     };
-    let most = items.len().div_ceil(16 * count());
-    let results: Vec<_> =
-        crate::runtime::progress::install(pool, || items.into_par_iter().with_max_len(most).map(&work).collect());
-    results.into_iter().collect()
+    let num_items = items.len();
+    // Each result goes straight to its place. Sorting out the errors afterwards would be a pass by one thread.
+    let mut results = Vec::with_capacity(num_items);
+    let places = &mut results.spare_capacity_mut()[..num_items];
+    let failures: Vec<(usize, Error)> = crate::runtime::progress::install(pool, || {
+        let tasks = items.into_par_iter().zip(&mut *places).enumerate().with_max_len(num_items.div_ceil(16 * count()));
+        tasks
+            .filter_map(|(index, (item, place))| Some((index, work(item).map(|it| _ = place.write(it)).err()?)))
+            .collect()
+    });
+    if failures.is_empty() {
+        // SAFETY: every place has been written.
+        unsafe { results.set_len(num_items) };
+        return Ok(results);
+    }
+    for (index, place) in places.iter_mut().enumerate() {
+        if failures.binary_search_by_key(&index, |&(failed, _)| failed).is_err() {
+            // SAFETY: the item has not failed, so its place has been written.
+            unsafe { place.assume_init_drop() };
+        }
+    }
+    Err(failures.into_iter().next().expect("there is a failure").1)
 }
 
 /// Like `map`, for items that take less time than a sleeping thread needs to wake. The caller works on them too, and

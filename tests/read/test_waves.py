@@ -38,6 +38,16 @@ def test_chunks_larger_than_a_slot(tmp_path, codec):
     assert_reads_like_pyarrow(tmp_path / "f", "gpu")
 
 
+@pytest.mark.parametrize("codec", ["none", "zstd"])
+def test_workers_that_load_find_headers_on_both_sides_of_their_slots(tmp_path, codec):
+    """Each chunk takes two slots. The footer's counts show that the pages are tiny, so the workers load them."""
+    rng = np.random.default_rng(0)
+    columns = {f"c{index}": rng.integers(0, 1 << 62, 135_000) for index in range(8)}
+    options = {"use_dictionary": False, "max_rows_per_page": 901, "compression": codec}
+    pq.write_table(pa.table(columns), tmp_path / "f", **options)
+    assert assert_reads_like_pyarrow(tmp_path / "f", "gpu").stats.waves > 1
+
+
 def test_a_thousand_string_columns_take_no_more_launches_than_ten():
     def launches(count):
         rng = np.random.default_rng(0)

@@ -130,9 +130,13 @@ bool must_fail_allocation() {
 
 bool ruins_capture() { return driver.is_capture_ruined |= driver.is_capturing, driver.is_capturing; }
 
-void require_inside(const Ranges& ranges, uint64_t address, size_t size, const char* problem) {
+bool is_inside(const Ranges& ranges, uint64_t address, size_t size) {
   auto range = ranges.upper_bound(address);
-  if (size && (range-- == ranges.begin() || address + size > range->first + range->second)) sim::die(problem);
+  return range-- != ranges.begin() && address + size <= range->first + range->second;
+}
+
+void require_inside(const Ranges& ranges, uint64_t address, size_t size, const char* problem) {
+  if (size && !is_inside(ranges, address, size)) sim::die(problem);
 }
 
 void wait_for(const Event& event) {
@@ -259,7 +263,9 @@ Status cuLaunchKernel(Function* function, unsigned blocks, unsigned, unsigned, u
   if (shared > function->shared_limit || function->device != current()) return INVALID_VALUE;
   driver.counts["launches"]++, driver.counts[function->name]++;
   stream->queue.push_back([=, argument = **arguments] {
-    require_inside(stream->device->memory, argument.words[0], 1, "a launch outlives its jobs");
+    // The first span holds the jobs, or is what `pull_bytes` fills.
+    const bool fills_a_slot = function->name == "pull_bytes" && is_inside(driver.pinned_memory, argument.words[0], 1);
+    if (!fills_a_slot) require_inside(stream->device->memory, argument.words[0], 1, "a launch outlives its jobs");
     sim::run_grid(function->kernel, function->name.c_str(), argument, blocks, threads, shared);
     driver.num_launches_run++;
   });

@@ -5,6 +5,7 @@
 pub mod compress;
 pub mod compute;
 pub mod encode;
+pub mod flat;
 pub mod measure;
 mod read;
 pub mod split;

@@ -59,7 +59,7 @@ pub struct Batch<Job> {
     pub status: Span<u64>,
 }
 
-/// The argument of the one kernel that takes no batch, since it brings the batches from pinned memory.
+/// The argument of the one kernel that takes no batch, since it brings the batches from pinned memory, and their results back.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Pull {

@@ -1,6 +1,7 @@
 //! The kernels that read.
 
 use super::{DECOMPRESSORS, SMALL_DECOMPRESSORS, WARPS, blocks};
+use crate::cuda::abi::flat::*;
 use crate::cuda::abi::split::*;
 use crate::cuda::abi::*;
 
@@ -39,6 +40,16 @@ kernels! {
         zstd_fragments(SplitZstdJob): DECOMPRESSORS;
     }
     origins { resolve_origins(Band): WARPS; }
+    flat_values {
+        write_flat_values(FlatValuesJob): blocks(FLAT_THREADS);
+        convert_flat_values(FlatValuesJob): blocks(FLAT_THREADS);
+    }
+    flat_strings {
+        index_flat_strings(FlatStrings): blocks(STRING_THREADS);
+        look_up_flat_strings(FlatStrings): blocks(FLAT_THREADS);
+        write_flat_offsets(FlatOffsetsJob): blocks(FLAT_THREADS);
+        copy_flat_strings(FlatCopyJob): WARPS;
+    }
     open_pages { open_pages(u32): WARPS; }
     runs {
         index_runs(RunsJob): blocks(RUN_THREADS);

@@ -4,7 +4,9 @@ use std::mem::take;
 
 use arrow_schema::{DataType, Field, FieldRef, Metadata};
 use parquet::basic::Type as Physical;
+use smallvec::SmallVec;
 
+use crate::runtime::threads;
 use crate::table::{child_fields, with_child_fields};
 
 /// How a stored value becomes a fixed-width Arrow value. `Output::Fixed` holds the parameter.
@@ -169,10 +171,10 @@ pub struct Leaf {
     pub max_repetition: u8,
     pub max_definition: u8,
     /// For each depth, the least definition level that has a slot there.
-    pub slot_levels: Vec<u8>,
+    pub slot_levels: SmallVec<[u8; 8]>,
     /// The fields of which it is the first leaf, from the outermost to itself. So the layers of all leaves,
     /// in order, are the nodes of the tree in pre-order.
-    pub layers: Vec<Layer>,
+    pub layers: SmallVec<[Layer; 1]>,
 }
 
 impl Leaf {
@@ -209,15 +211,25 @@ impl Projection {
     pub const WIDE: usize = 2000;
 
     pub fn new(columns: Vec<Node>, metadata: Metadata) -> Self {
-        let mut leaves = Vec::with_capacity(columns.len());
-        let mut layers = Vec::new();
-        let mut slot_levels = vec![0];
-        let collect = |column| {
-            let before = leaves.len();
-            collect_leaves(column, &mut layers, &mut slot_levels, &mut leaves);
-            leaves.len() - before
+        let collect = |columns: &[Node]| {
+            let (mut leaves, mut layers, mut slot_levels) = (Vec::with_capacity(columns.len()), Vec::new(), vec![0]);
+            let count_leaves = |column| {
+                let before = leaves.len();
+                collect_leaves(column, &mut layers, &mut slot_levels, &mut leaves);
+                leaves.len() - before
+            };
+            let leaf_counts: Vec<_> = columns.iter().map(count_leaves).collect();
+            Ok((leaves, leaf_counts))
         };
-        Self { leaf_counts: columns.iter().map(collect).collect(), columns, leaves, metadata }
+        let shares = threads::map(columns.chunks(Self::WIDE / 4).collect(), columns.len() >= Self::WIDE, collect);
+        let mut shares = shares.expect("no share fails").into_iter();
+        let (mut leaves, mut leaf_counts) = shares.next().unwrap_or_default();
+        leaves.reserve(columns.len().saturating_sub(leaves.len()));
+        for (mut more_leaves, mut more_counts) in shares {
+            leaves.append(&mut more_leaves);
+            leaf_counts.append(&mut more_counts);
+        }
+        Self { columns, leaves, leaf_counts, metadata }
     }
 
     /// Of a leaf at any depth. It serves to open the leaf's chunks, and not to assemble rows.
@@ -265,7 +277,7 @@ fn has_same_orders(a: &FieldRef, b: &FieldRef) -> bool {
 impl Drop for Projection {
     fn drop(&mut self) {
         if self.leaves.len() >= Self::WIDE / 4 {
-            crate::runtime::threads::drop_later((take(&mut self.columns), take(&mut self.leaves)));
+            threads::drop_later((take(&mut self.columns), take(&mut self.leaves)));
         }
     }
 }
@@ -289,8 +301,8 @@ fn collect_leaves(node: &Node, layers: &mut Vec<Layer>, slot_levels: &mut Vec<u8
             output,
             max_repetition: node.depth,
             max_definition: node.level,
-            slot_levels: slot_levels.clone(),
-            layers: take(layers),
+            slot_levels: slot_levels[..].into(),
+            layers: layers.drain(..).collect(),
         }),
         Shape::Struct(ref fields) => fields.iter().for_each(|field| collect_leaves(field, layers, slot_levels, leaves)),
         Shape::List { ref element, slot_level } => {

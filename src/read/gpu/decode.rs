@@ -1,12 +1,14 @@
 //! Plans the second half of decoding, which writes a wave's pages into their places.
 
+use super::flat_pages::FlatDecodeLaunches;
 use super::growing::{fill, move_items};
-use super::index::{Indexed, IndexedPage, IndexedPart, Sizes};
+use super::index::{Indexed, Sizes};
 use super::outputs::{LayerPlace, Place};
+use super::tiled_pages::TiledPage;
 use crate::cuda::abi::*;
 use crate::cuda::{Jobs, Span, Work, kernels};
 use crate::error::Result;
-use crate::format::schema::projection::{self, Output};
+use crate::format::schema::projection::{self, Leaf, Output};
 use crate::read::validate::TextChecks;
 
 impl From<projection::Conversion> for Conversion {
@@ -27,8 +29,14 @@ struct Referent {
     origin: u64,
 }
 
+struct TiledPart<'a> {
+    leaf: &'a Leaf,
+    first_page: u32,
+    pages: &'a [TiledPage],
+}
+
 #[derive(Default)]
-struct DecodeLaunches {
+struct TiledDecodeLaunches {
     rebuilt_tiles: Jobs<DeltaJob>,
     rebuilt_pages: Jobs<UnsplitJob>,
     layers: Jobs<LayerJob>,
@@ -48,9 +56,15 @@ pub fn decode(
     place_of_parts: &[u32],
     work: &mut Work,
 ) -> Result<()> {
-    let mut launches = DecodeLaunches::default();
-    for (part, &place) in indexed.parts().zip(place_of_parts) {
-        let place = &mut places[place as usize];
+    let mut launches = TiledDecodeLaunches::default();
+    let mut flat = FlatDecodeLaunches::new(&indexed.flat, sizes);
+    for (part, &place) in indexed.parts.iter().zip(place_of_parts) {
+        let (leaf, place) = (part.chunk.leaf, &mut places[place as usize]);
+        if let Some(pages) = part.flat_pages.clone() {
+            flat.add(leaf, pages, place, work);
+            continue;
+        }
+        let part = TiledPart { leaf, first_page: part.first_page, pages: indexed.tiled_pages(part) };
         launches.add_layers(&part, place, sizes, work);
         launches.add_values(&part, place, sizes, work)?;
         for (depth, first_slot) in place.first_slots.iter_mut().enumerate() {
@@ -64,6 +78,7 @@ pub fn decode(
             fill(&mut launches.moves, closing, place.first_slots[depth + 1]);
         }
     }
+    flat.launch(work)?;
     work.launch(kernels::rebuild_delta_strings, launches.rebuilt_tiles)?;
     work.launch(kernels::adopt_plain_values, launches.rebuilt_pages)?;
     work.launch(kernels::write_layers, launches.layers)?;
@@ -75,9 +90,9 @@ pub fn decode(
     launches.text.launch(work)
 }
 
-impl DecodeLaunches {
-    fn add_layers(&mut self, part: &IndexedPart, place: &mut Place, sizes: Sizes, work: &mut Work) {
-        for (layer, to) in part.chunk.leaf.layers.iter().zip(&mut place.layers) {
+impl TiledDecodeLaunches {
+    fn add_layers(&mut self, part: &TiledPart, place: &mut Place, sizes: Sizes, work: &mut Work) {
+        for (layer, to) in part.leaf.layers.iter().zip(&mut place.layers) {
             let depth = to.depth;
             let is_list = layer.offset_bytes.is_some();
             if layer.valid_level.is_none() && !is_list {
@@ -102,8 +117,8 @@ impl DecodeLaunches {
         }
     }
 
-    fn add_values(&mut self, part: &IndexedPart, place: &mut Place, sizes: Sizes, work: &mut Work) -> Result<()> {
-        let leaf = part.chunk.leaf;
+    fn add_values(&mut self, part: &TiledPart, place: &mut Place, sizes: Sizes, work: &mut Work) -> Result<()> {
+        let leaf = part.leaf;
         let depth = leaf.max_repetition as usize;
         let mut first_slot = place.first_slots[depth];
         let mut of_dictionary = Referent::default();
@@ -179,7 +194,7 @@ impl DecodeLaunches {
     /// The bytes that hold a page's values. If views are to point at them, they get a copy in `kept`.
     fn add_source(
         &mut self,
-        page: &IndexedPage,
+        page: &TiledPage,
         number: u32,
         kept: Option<Span<u8>>,
         sizes: Sizes,

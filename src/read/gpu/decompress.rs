@@ -3,6 +3,7 @@
 use parquet::basic::CompressionCodec;
 
 use super::load::LoadedPage;
+use super::schedule::Schedule;
 use super::split::{self, Splitting};
 use super::whole_pages;
 use super::zstd::{self, ZstdLaunches};
@@ -26,10 +27,20 @@ pub enum ChecksumKind {
     GzipResidue,
 }
 
+/// What the launches will take for some pages.
+#[derive(Default)]
+pub struct DecompressNeeds {
+    pub num_results: u64,
+    /// The scratch memory that the pages keep.
+    pub kept_bytes: u64,
+    zstd_bytes: u64,
+    /// The output of the pages that need origins.
+    split_bytes: u64,
+}
+
 #[derive(Default)]
 pub struct DecompressLaunches {
     verifies_checksums: bool,
-    splits_snappy_from: u64,
     splitting: Splitting,
     checksums: Vec<Checksum>,
     page_checksums: Jobs<CrcJob>,
@@ -44,37 +55,33 @@ pub struct DecompressLaunches {
 
 impl DecompressLaunches {
     /// `is_late` says that little else runs, which could hide the latency of a large page.
-    pub fn new(verifies_checksums: bool, most_weight: u64, is_late: bool, loaded: &[Vec<LoadedPage>]) -> Self {
+    pub fn new(verifies_checksums: bool, schedule: &Schedule, is_late: bool, loaded: &[Vec<LoadedPage>]) -> Self {
         let plain_bytes = loaded.iter().flatten().map(output_bytes).sum();
-        Self {
-            verifies_checksums,
-            // Snappy's fragments need no origins, so they only halve the throughput.
-            splits_snappy_from: if is_late { 192 << 10 } else { 2 << 20 },
-            splitting: Splitting::new(plain_bytes, most_weight, is_late),
-            ..Self::default()
-        }
+        Self { verifies_checksums, splitting: Splitting::new(plain_bytes, schedule, is_late), ..Self::default() }
     }
 
     fn splits(&self, codec: CompressionCodec, page: &LoadedPage) -> bool {
-        let least_bytes =
-            if codec == CompressionCodec::SNAPPY { self.splits_snappy_from } else { self.splitting.least_page_bytes };
         // The checksum of a zstd frame is a serial job, which takes longer than one block needs for the page.
-        output_bytes(page) >= least_bytes && page.zstd_blocks.iter().all(|block| block.checksum_at == 0)
+        output_bytes(page) >= self.splitting.least_page_bytes(codec)
+            && page.zstd_blocks.iter().all(|block| block.checksum_at == 0)
     }
 
-    /// The scratch memory that the pages keep, and that which is free again after the launches.
-    pub fn scratch_bytes<'p>(&self, pages: impl Iterator<Item = (CompressionCodec, &'p LoadedPage)>) -> (u64, u64) {
-        let mut kept_bytes = 0;
-        let mut zstd_bytes = 0;
-        let mut split_bytes = 0;
-        for (codec, page) in pages.filter(|(_, page)| page.header.is_compressed) {
-            // The tables of a split page take up to a 64th of its size.
-            let splits = self.splits(codec, page);
-            kept_bytes += output_bytes(page) + 64 + if splits { output_bytes(page) / 64 } else { 0 };
-            zstd_bytes += page.zstd_blocks.iter().map(zstd::scratch_bytes).sum::<u64>();
-            split_bytes += if splits && codec != CompressionCodec::SNAPPY { output_bytes(page) } else { 0 };
+    pub fn count(&self, codec: CompressionCodec, page: &LoadedPage, needs: &mut DecompressNeeds) {
+        needs.num_results += u64::from(self.verifies_checksums);
+        if !page.header.is_compressed {
+            return;
         }
-        (kept_bytes, zstd_bytes + self.splitting.origin_bytes(split_bytes))
+        // The tables of a split page take up to a 64th of its size.
+        let splits = self.splits(codec, page);
+        needs.num_results += u64::from(codec == CompressionCodec::GZIP) + u64::from(splits);
+        needs.kept_bytes += output_bytes(page) + 64 + if splits { output_bytes(page) / 64 } else { 0 };
+        needs.zstd_bytes += page.zstd_blocks.iter().map(zstd::scratch_bytes).sum::<u64>();
+        needs.split_bytes += if splits && codec != CompressionCodec::SNAPPY { output_bytes(page) } else { 0 };
+    }
+
+    /// The scratch memory that is free again after the launches.
+    pub fn brief_bytes(&self, needs: &DecompressNeeds) -> u64 {
+        needs.zstd_bytes + self.splitting.origin_bytes(needs.split_bytes)
     }
 
     /// Gives the page's body as it is once the kernels have run. That leaves out the levels of a V2 page.

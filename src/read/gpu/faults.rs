@@ -18,8 +18,8 @@ pub fn recorded(results: &Results) -> Option<(usize, Fault)> {
 
 pub fn checked(results: Results, indexed: &Indexed) -> Result<Results> {
     let fault = recorded(&results);
-    let error_of = |page: usize, error| indexed.chunk_of_page(page).locate(Some(indexed.pages[page].number), error);
-    let fault_of = |page, fault| error_of(page, describe(fault, indexed.chunk_of_page(page)));
+    let error_of = |page, error| indexed.error_of_page(page, |_| error);
+    let fault_of = |page, fault| indexed.error_of_page(page, |chunk| describe(fault, chunk));
     let was_decompressed = !matches!(fault, Some((_, Fault::Compression)));
     // Checksums come first, since they explain any other fault.
     for &Checksum { page, word, ref kind } in &indexed.checksums {

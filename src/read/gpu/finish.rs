@@ -43,7 +43,7 @@ pub fn finish(task: &DecodeTask, outputs: Outputs, stream: &Stream) -> Result<Ve
     };
     let leaves = &task.projection.leaves;
     let mut shared = Shared(Mutex::new(finish));
-    let close = |(leaf, output): (_, Mutex<_>)| close_leaf(leaf, output.into_inner(), task.num_rows, &shared);
+    let close = |(leaf, output): (_, Mutex<Box<_>>)| close_leaf(leaf, *output.into_inner(), task.num_rows, &shared);
     let mut decoded = threads::map(leaves.iter().zip(outputs.leaves).collect(), task.projection.is_wide(), close)?;
 
     let finish = shared.0.get_mut();

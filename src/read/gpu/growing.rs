@@ -3,6 +3,8 @@
 //! It starts at an estimate of its final size, so that it is usually written in place. What does not fit goes
 //! into further allocations, and then all are joined at the end.
 
+use smallvec::SmallVec;
+
 use crate::cuda::abi::{MoveJob, Movement, TILE_BYTES};
 use crate::cuda::{DeviceBuffer, Jobs, Slabs, Span, Stream, Work};
 use crate::error::{Error, Result};
@@ -75,7 +77,8 @@ impl Growth {
 
 #[derive(Default)]
 pub struct Growing {
-    allocations: Vec<Allocation>,
+    /// A wide table has many of these, and nearly all have one allocation.
+    allocations: SmallVec<[Allocation; 1]>,
 }
 
 impl Growing {
@@ -87,8 +90,6 @@ impl Growing {
                 let buffer = take(slabs, stream, capacity - Allocation::base(written), width)?;
                 Ok(Allocation { buffer, width, first: written, capacity })
             };
-            // A wide table has many of these, and nearly all have one allocation.
-            self.allocations.reserve_exact(1);
             self.allocations.push(match allocation(expected) {
                 Err(Error::OutOfMemory(_)) if needed < expected => allocation(needed),
                 result => result,

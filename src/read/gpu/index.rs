@@ -1,108 +1,45 @@
 //! Plans the first half of decoding: all that is done before a wave has its place in the outputs.
-//! Afterwards, every tile of every page knows where its levels and values are, and how many come before them.
-//!
-//! Each value encoding gets its kernels here, in `add_values`.
 
-use std::iter::repeat;
-
-use parquet::basic::Type as Physical;
+use std::ops::Range;
 
 use super::Read;
-use super::decompress::{Checksum, DecompressLaunches};
-use super::deltas::{DeltaLaunches, check_expansion};
+use super::decompress::{Checksum, DecompressLaunches, DecompressNeeds};
+use super::flat_pages::{self, FlatIndexLaunches, FlatPages};
 use super::load::LoadedPage;
 use super::outputs::Demand;
-use super::waves::{Part, Wave};
-use crate::cuda::abi::*;
-use crate::cuda::{Jobs, Results, Span, Work, kernels};
-use crate::error::{Result, bail};
+use super::scratch_room::ScratchShare;
+use super::tiled_pages::{self, TiledIndexLaunches, TiledPage};
+use super::waves::Wave;
+use crate::cuda::abi::NONE;
+use crate::cuda::{Results, Span, Work};
+use crate::error::{Error, Result};
 use crate::format::chunk::Chunk;
-use crate::format::page_header::{Encoding, PageHeader, PageKind};
-use crate::format::schema::projection::{Leaf, Output};
-
-/// A wave may have thousands, over which the host passes several times, so it is kept small.
-pub struct IndexedPage {
-    /// The page's place in its chunk.
-    pub number: u32,
-    pub num_levels: u32,
-    stored_bytes: u32,
-    pub is_dictionary: bool,
-    pub uses_dictionary: bool,
-    /// Its bytes once they are decompressed.
-    pub body: Span<u8>,
-    /// If its strings are copied: their running bytes by tile. Otherwise empty.
-    pub tile_bytes: Span<u64>,
-    /// Receives the total of `tile_bytes`.
-    string_total: Span<u64>,
-    rarities: Option<Box<Rarities>>,
-}
-
-/// What few pages have.
-#[derive(Default)]
-struct Rarities {
-    /// Receive the slots of each depth, if there are lists.
-    slot_totals: Span<u64>,
-    /// Receives the count of non-null values, if they become the entries of a dictionary.
-    value_total: Span<u64>,
-    /// For DELTA_BYTE_ARRAY.
-    to_rebuild: Option<DeltaJob>,
-}
+use crate::format::page_header::PageKind;
+use crate::format::schema::projection::Output;
 
 /// The words that kernels left. They are fetched only if some page has a size that the host cannot know.
 pub type Sizes<'a> = Option<&'a Results>;
 
-fn fetched(sizes: Sizes, word: Span<u64>) -> u64 {
+pub fn fetched(sizes: Sizes, word: Span<u64>) -> u64 {
     sizes.expect("the wave needs sizes").get(word)
 }
 
-impl IndexedPage {
-    pub fn copies_strings(&self) -> bool {
-        self.tile_bytes.len > 0
-    }
-
-    pub fn to_rebuild(&self) -> Option<DeltaJob> {
-        self.rarities.as_ref()?.to_rebuild
-    }
-
-    pub fn num_slots(&self, depth: usize, sizes: Sizes) -> u64 {
-        match self.rarities.as_deref() {
-            _ if self.is_dictionary => 0,
-            Some(Rarities { slot_totals, .. }) if slot_totals.len > 0 => fetched(sizes, slot_totals.from(depth as u64)),
-            _ => self.num_levels.into(),
-        }
-    }
-
-    /// How many the page adds to a dictionary column's entries.
-    pub fn num_entries(&self, sizes: Sizes) -> u64 {
-        match self.rarities.as_deref() {
-            _ if !self.copies_strings() => 0,
-            Some(&Rarities { value_total, .. }) if value_total.len > 0 => fetched(sizes, value_total),
-            _ => self.num_levels.into(),
-        }
-    }
-
-    pub fn string_bytes(&self, sizes: Sizes) -> u64 {
-        if self.copies_strings() { fetched(sizes, self.string_total) } else { 0 }
-    }
-
-    /// The size of the bytes that hold the page's values.
-    pub fn source_bytes(&self, sizes: Sizes) -> u64 {
-        self.to_rebuild().map_or(self.body.len, |job| fetched(sizes, job.total))
-    }
-}
-
 pub struct Indexed<'a> {
-    /// Each part's chunk and first page.
-    parts: Vec<(&'a Chunk<'a>, usize)>,
-    pub pages: Vec<IndexedPage>,
+    pub parts: Vec<IndexedPart<'a>>,
+    pub num_pages: usize,
+    tiled: Vec<TiledPage>,
+    pub flat: FlatPages,
     pub checksums: Vec<Checksum>,
     pub needs_sizes: bool,
 }
 
 pub struct IndexedPart<'a> {
     pub chunk: &'a Chunk<'a>,
+    /// The index of its first page in the wave. All tiled pages come before the flat ones.
     pub first_page: u32,
-    pub pages: &'a [IndexedPage],
+    pages: Vec<LoadedPage>,
+    /// If its pages are flat: where the data pages are among the wave's `FlatPages`.
+    pub flat_pages: Option<Range<usize>>,
 }
 
 /// What a wave adds to the leaves.
@@ -114,358 +51,137 @@ pub struct Demands {
 }
 
 impl Indexed<'_> {
-    pub fn parts(&self) -> impl Iterator<Item = IndexedPart<'_>> {
-        let ends = self.parts.iter().skip(1).map(|&(_, first)| first).chain([self.pages.len()]);
-        let part =
-            |(&(chunk, first), end)| IndexedPart { chunk, first_page: first as u32, pages: &self.pages[first..end] };
-        self.parts.iter().zip(ends).map(part)
+    /// The part's pages must not be flat.
+    pub fn tiled_pages(&self, part: &IndexedPart) -> &[TiledPage] {
+        &self.tiled[part.first_page as usize..][..part.pages.len()]
     }
 
-    pub fn chunk_of_page(&self, page: usize) -> &Chunk<'_> {
-        self.parts[self.parts.partition_point(|&(_, first)| first <= page) - 1].0
+    /// Makes an error for the chunk of one of the wave's pages, and names the page in it.
+    pub fn error_of_page(&self, index: usize, error: impl FnOnce(&Chunk) -> Error) -> Error {
+        let found = self.parts.iter().find_map(|part| {
+            Some((part.chunk, part.pages.get(index.checked_sub(part.first_page as usize)?)?.header.number))
+        });
+        let (chunk, number) = found.expect("the page is in the wave");
+        chunk.locate(Some(number), error(chunk))
     }
 
     pub fn demands(&self, sizes: Sizes) -> Demands {
-        let leaves = || self.parts.iter().map(|(chunk, _)| chunk.leaf_index);
+        let leaves = || self.parts.iter().map(|part| part.chunk.leaf_index);
         let first_leaf = leaves().min().unwrap_or(0);
         let mut positions = vec![NONE; leaves().max().unwrap_or(0) + 1 - first_leaf];
-        let mut demands = Demands { of_leaves: Vec::new(), of_parts: Vec::with_capacity(self.parts.len()) };
-        for IndexedPart { chunk, pages, .. } in self.parts() {
+        let of_leaves = Vec::with_capacity(positions.len().min(self.parts.len()));
+        let mut demands = Demands { of_leaves, of_parts: Vec::with_capacity(self.parts.len()) };
+        for part in &self.parts {
+            let chunk = part.chunk;
             let position = &mut positions[chunk.leaf_index - first_leaf];
             if *position == NONE {
                 *position = demands.of_leaves.len() as u32;
-                let num_slots = vec![0; chunk.leaf.slot_levels.len()];
+                let num_slots = smallvec::smallvec![0; chunk.leaf.slot_levels.len()];
                 demands.of_leaves.push(Demand { leaf: chunk.leaf_index, num_slots, ..Demand::default() });
             }
             demands.of_parts.push(*position);
-            let demand = &mut demands.of_leaves[*position as usize];
-            for page in pages {
-                demand.num_levels += if page.is_dictionary { 0 } else { page.num_levels.into() };
-                demand.stored_bytes += u64::from(page.stored_bytes);
-                for (depth, num_slots) in demand.num_slots.iter_mut().enumerate() {
-                    *num_slots += page.num_slots(depth, sizes);
-                }
-                demand.num_entries += page.num_entries(sizes);
-                demand.string_bytes += page.string_bytes(sizes);
-                if chunk.leaf.output == Output::Views && !page.uses_dictionary {
-                    demand.view_sources.push(page.source_bytes(sizes));
-                }
-            }
+            self.add_demand(part, sizes, &mut demands.of_leaves[*position as usize]);
         }
         demands
     }
+
+    fn add_demand(&self, part: &IndexedPart, sizes: Sizes, demand: &mut Demand) {
+        let leaf = part.chunk.leaf;
+        let mut num_levels = 0;
+        for LoadedPage { header, .. } in &part.pages {
+            num_levels += if header.kind == PageKind::Dictionary { 0 } else { header.num_levels.into() };
+            demand.stored_bytes += u64::from(header.stored_bytes);
+        }
+        demand.num_levels += num_levels;
+        if let Some(pages) = part.flat_pages.clone() {
+            demand.num_slots[0] += num_levels;
+            demand.string_bytes += self.flat.string_bytes(leaf, pages, sizes);
+            return;
+        }
+        for page in self.tiled_pages(part) {
+            for (depth, num_slots) in demand.num_slots.iter_mut().enumerate() {
+                *num_slots += page.num_slots(depth, sizes);
+            }
+            demand.num_entries += page.num_entries(sizes);
+            demand.string_bytes += page.string_bytes(sizes);
+            if leaf.output == Output::Views && !page.uses_dictionary {
+                demand.view_sources.push(page.source_bytes(sizes));
+            }
+        }
+    }
 }
 
-#[derive(Default)]
-struct IndexLaunches {
-    pages: Vec<Page>,
-    streams: Jobs<RunsJob>,
-    long_streams: Jobs<RunsJob>,
-    stream_tiles: Jobs<RunsJob>,
-    level_tiles: Jobs<u32>,
-    level_sums: Jobs<PrefixSumJob>,
-    large_string_pages: Jobs<IndexStringsJob>,
-    large_string_sections: Jobs<IndexStringsJob>,
-    string_sections: Jobs<IndexStringsJob>,
-    deltas: DeltaLaunches,
-    split_pages: Jobs<UnsplitJob>,
-    split_tiles: Jobs<UnsplitJob>,
-    alp_tiles: Jobs<UnsplitJob>,
-    string_tiles: Jobs<StringsJob>,
-    string_sums: Jobs<PrefixSumJob>,
-}
-
-pub fn index<'a>(read: &Read, wave: &Wave<'a>, loaded: Vec<Vec<LoadedPage>>, work: &mut Work) -> Result<Indexed<'a>> {
+pub fn index<'a>(
+    read: &Read,
+    wave: &Wave<'a>,
+    loaded: Vec<Vec<LoadedPage>>,
+    share: &ScratchShare,
+    work: &mut Work,
+) -> Result<Indexed<'a>> {
     let is_late = wave.is_late && !read.pace.is_followed;
-    let mut decompression = DecompressLaunches::new(read.task.verify_checksums, wave.most_weight, is_late, &loaded);
-    let num_pages = prepare(wave, &loaded, &decompression, work)?;
-    let mut bodies = Vec::with_capacity(num_pages);
-    for (part, pages) in wave.parts.iter().zip(&loaded) {
-        for page in pages {
-            bodies.push(decompression.add(bodies.len() as u32, part.chunk.codec, page, work)?);
+    let mut decompression = DecompressLaunches::new(read.task.verify_checksums, &wave.schedule, is_late, &loaded);
+    let (mut parts, num_tiled, num_pages) = number_pages(wave, loaded);
+    prepare(&parts, &decompression, share, work)?;
+    let mut bodies = vec![Span::EMPTY; num_pages];
+    for part in &parts {
+        for (page, index) in part.pages.iter().zip(part.first_page..) {
+            bodies[index as usize] = decompression.add(index, part.chunk.codec, page, work)?;
         }
     }
     let checksums = decompression.launch(work)?;
-    // So many pages take the host longer to plan than an extra copy of jobs does, and the GPU can start meanwhile.
+    // So many tiled pages, or five times as many flat ones, take the host longer to plan than an extra copy of jobs
+    // does. The GPU can start meanwhile.
     const MANY_PAGES: usize = 512;
-    if num_pages >= MANY_PAGES {
+    if num_tiled + (num_pages - num_tiled) / 5 >= MANY_PAGES {
         work.submit()?;
     }
 
-    let mut launches = IndexLaunches { pages: Vec::with_capacity(num_pages), ..IndexLaunches::default() };
-    let parts = Vec::with_capacity(wave.parts.len());
-    let mut indexed = Indexed { parts, pages: Vec::with_capacity(num_pages), checksums, needs_sizes: false };
-    for (&Part { chunk, .. }, pages) in wave.parts.iter().zip(loaded) {
-        let leaf = chunk.leaf;
-        indexed.parts.push((chunk, indexed.pages.len()));
-        let slot_levels = if leaf.max_repetition > 0 { work.put(&leaf.slot_levels)? } else { Span::EMPTY };
-        let mut dictionary = NONE;
-        for page in &pages {
-            let number = indexed.pages.len();
-            let page = launches
-                .add(leaf, page, bodies[number], dictionary, slot_levels, work)
-                .map_err(|error| chunk.locate(Some(page.header.number), error))?;
-            dictionary = if page.is_dictionary { number as u32 } else { dictionary };
-            indexed.needs_sizes |= page.copies_strings() || page.rarities.is_some();
-            indexed.pages.push(page);
+    let (mut tiled, mut flat) = (TiledIndexLaunches::with_capacity(num_tiled), FlatIndexLaunches::default());
+    for IndexedPart { chunk, first_page, pages, flat_pages } in &mut parts {
+        let bodies = &bodies[*first_page as usize..];
+        match flat_pages {
+            Some(range) => *range = flat.add(chunk.leaf, pages, bodies, *first_page, work)?,
+            None => tiled.add(chunk, pages, bodies, work)?,
         }
     }
-    launches.launch(work)?;
-    Ok(indexed)
+    let (tiled, flat) = (tiled.launch(work)?, flat.launch(work)?);
+    let needs_sizes = flat.need_sizes() || tiled.iter().any(TiledPage::needs_sizes);
+    Ok(Indexed { parts, num_pages, tiled, flat, checksums, needs_sizes })
 }
 
-/// Tells the work how much the wave needs, and returns the number of pages.
-fn prepare(
-    wave: &Wave,
-    loaded: &[Vec<LoadedPage>],
-    decompression: &DecompressLaunches,
-    work: &mut Work,
-) -> Result<usize> {
-    // Two checksums, the flag of a split page, and the totals of values, of string bytes and of rebuilt bytes.
-    const RESULTS_PER_PAGE: u64 = 6;
-    let mut num_pages = 0;
-    let mut num_results = 0;
-    let mut decode_bytes = 0;
+/// Also returns the number of tiled pages, and of all pages.
+fn number_pages<'a>(wave: &Wave<'a>, loaded: Vec<Vec<LoadedPage>>) -> (Vec<IndexedPart<'a>>, usize, usize) {
+    let (mut num_tiled, mut num_flat) = (0, 0);
+    let mut parts = Vec::with_capacity(wave.parts.len());
     for (part, pages) in wave.parts.iter().zip(loaded) {
-        let leaf = part.chunk.leaf;
-        num_pages += pages.len();
-        num_results += leaf.layers.len() as u64;
-        for LoadedPage { header, .. } in pages {
-            let copies_strings = matches!(leaf.output, Output::Strings { .. } | Output::Dictionary);
-            let level_bits = |max_level: u8| if max_level > 1 { 8 } else { u64::from(max_level) };
-            let value_bytes = 4 * u64::from(copies_strings)
-                + match header.encoding {
-                    Encoding::PLAIN if leaf.physical != Physical::BYTE_ARRAY => 0,
-                    Encoding::RLE_DICTIONARY => index_bytes(pages[0].header.num_levels).into(),
-                    Encoding::PLAIN | Encoding::RLE => 4,
-                    Encoding::ALP => leaf.stride.into(),
-                    _ => 16,
-                };
-            num_results += RESULTS_PER_PAGE + leaf.slot_levels.len() as u64;
-            // Checkpoints and counts take about a bit for each level, or two in a list.
-            let bits = 8 * value_bytes
-                + level_bits(leaf.max_definition)
-                + level_bits(leaf.max_repetition)
-                + 1
-                + u64::from(leaf.max_repetition > 0);
-            decode_bytes += 256 + u64::from(header.num_levels) * bits / 8;
-        }
+        let is_flat = flat_pages::are_flat(part.chunk.leaf, &pages);
+        let count = if is_flat { &mut num_flat } else { &mut num_tiled };
+        let first_page = *count as u32;
+        *count += pages.len();
+        parts.push(IndexedPart { chunk: part.chunk, first_page, pages, flat_pages: is_flat.then_some(0..0) });
     }
-    let with_codecs = wave.parts.iter().zip(loaded).flat_map(|(part, pages)| repeat(part.chunk.codec).zip(pages));
-    let (plain_bytes, brief_bytes) = decompression.scratch_bytes(with_codecs);
-    work.prepare(num_results, plain_bytes + brief_bytes.max(decode_bytes))?;
-    Ok(num_pages)
+    parts.iter_mut().filter(|part| part.flat_pages.is_some()).for_each(|part| part.first_page += num_tiled as u32);
+    (parts, num_tiled, num_tiled + num_flat)
 }
 
-/// The bytes of an expanded index, which may also be the first that is out of range.
-fn index_bytes(num_entries: u32) -> u32 {
-    match num_entries {
-        0..=0xff => 1,
-        0x100..=0xffff => 2,
-        _ => 4,
+/// Tells the work how much the wave needs, once there is room for that.
+fn prepare(
+    parts: &[IndexedPart],
+    decompression: &DecompressLaunches,
+    share: &ScratchShare,
+    work: &mut Work,
+) -> Result<()> {
+    let (mut num_results, mut decode_bytes) = (0, 0);
+    let mut of_decompression = DecompressNeeds::default();
+    for IndexedPart { chunk, pages, flat_pages, .. } in parts {
+        let needs = if flat_pages.is_some() { flat_pages::needs } else { tiled_pages::needs };
+        let (own_results, own_bytes) = needs(chunk.leaf, pages);
+        num_results += own_results + chunk.leaf.layers.len() as u64;
+        decode_bytes += own_bytes;
+        pages.iter().for_each(|page| decompression.count(chunk.codec, page, &mut of_decompression));
     }
-}
-
-impl IndexLaunches {
-    fn add(
-        &mut self,
-        leaf: &Leaf,
-        loaded: &LoadedPage,
-        body: Span<u8>,
-        dictionary: u32,
-        slot_levels: Span<u8>,
-        work: &mut Work,
-    ) -> Result<IndexedPage> {
-        let PageHeader { number, num_levels, stored_bytes, kind, encoding, .. } = loaded.header;
-        let values = Values { bytes: body, stride: leaf.stride, dictionary: NONE, ..Default::default() };
-        let mut page = Page { values, slot_levels, num_levels, ..Default::default() };
-        let mut indexed = IndexedPage {
-            number,
-            num_levels,
-            stored_bytes,
-            is_dictionary: kind == PageKind::Dictionary,
-            uses_dictionary: encoding == Encoding::RLE_DICTIONARY,
-            body,
-            tile_bytes: Span::EMPTY,
-            string_total: Span::EMPTY,
-            rarities: None,
-        };
-        let adds_entries = leaf.output == Output::Dictionary && !indexed.uses_dictionary;
-        if !indexed.is_dictionary && leaf.max_definition > 0 {
-            self.add_levels(leaf, loaded, &mut page, work)?;
-            self.add_level_counts(adds_entries, &mut page, &mut indexed, work)?;
-        }
-        if leaf.output != Output::Null {
-            self.add_values(leaf, encoding, dictionary, &mut page, &mut indexed, work)?;
-        }
-        if adds_entries || (matches!(leaf.output, Output::Strings { .. }) && !indexed.is_dictionary) {
-            indexed.tile_bytes = work.scratch(tiles(&page) + 1)?;
-            indexed.string_total = work.results(1);
-            let job =
-                StringsJob { tile_bytes: indexed.tile_bytes, page: self.pages.len() as u32, ..Default::default() };
-            self.string_tiles.push_tiled(job, num_levels.into(), TILE_VALUES);
-            self.string_sums.push(PrefixSumJob { counts: indexed.tile_bytes, total: indexed.string_total });
-        }
-        self.pages.push(page);
-        Ok(indexed)
-    }
-
-    fn add_runs(&mut self, kind: RunsKind, runs: Runs, page: &Page, work: &mut Work) -> Result<Runs> {
-        let job = RunsJob { page: self.pages.len() as u32, kind };
-        let count = u64::from(page.num_levels);
-        // From so many levels on, a stream gets a larger block, or it would hold up its wave.
-        const LONG_FROM: u64 = 1 << 16;
-        if count < LONG_FROM { &mut self.streams } else { &mut self.long_streams }.push(job);
-        self.stream_tiles.push_tiled(job, count, TILE_VALUES);
-        let is_bitmap = !matches!(kind, RunsKind::Indices) && runs.bit_width == 1;
-        let expanded =
-            work.scratch(count.div_ceil(32) * if is_bitmap { 4 } else { 32 * u64::from(runs.item_bytes) })?;
-        Ok(Runs { checkpoints: work.scratch(count.div_ceil(CHECKPOINT_VALUES.into()))?, expanded, ..runs })
-    }
-
-    fn add_levels(&mut self, leaf: &Leaf, loaded: &LoadedPage, page: &mut Page, work: &mut Work) -> Result<()> {
-        page.max_repetition = leaf.max_repetition.into();
-        page.max_definition = leaf.max_definition.into();
-        let in_body = |is_packed| (if is_packed { Framing::BitPacked } else { Framing::LengthPrefixed }, Span::EMPTY);
-        let [repetition, definition] = match loaded.header.kind {
-            PageKind::V1 { packs_repetition, packs_definition } => [packs_repetition, packs_definition].map(in_body),
-            PageKind::V2 { repetition_bytes, .. } => {
-                let levels = loaded.body.slice(0, loaded.header.level_bytes().into());
-                let split = repetition_bytes.into();
-                [(Framing::Placed, levels.slice(0, split)), (Framing::Placed, levels.from(split))]
-            }
-            PageKind::Dictionary => unreachable!("it has no levels"),
-        };
-        let runs = |(framing, bytes), max_level: u32| {
-            let bit_width = max_level.ilog2() + 1;
-            Runs { bytes, framing, bit_width, ceiling: max_level + 1, item_bytes: 1, ..Default::default() }
-        };
-        page.definition = self.add_runs(RunsKind::Definition, runs(definition, page.max_definition), page, work)?;
-        if leaf.max_repetition > 0 {
-            page.repetition = self.add_runs(RunsKind::Repetition, runs(repetition, page.max_repetition), page, work)?;
-        }
-        Ok(())
-    }
-
-    fn add_level_counts(
-        &mut self,
-        counts_values: bool,
-        page: &mut Page,
-        indexed: &mut IndexedPage,
-        work: &mut Work,
-    ) -> Result<()> {
-        let slot_totals = work.results(page.slot_levels.len);
-        let value_total = work.results(counts_values.into());
-        if slot_totals.len + value_total.len > 0 {
-            indexed.rarities = Some(Rarities { slot_totals, value_total, to_rebuild: None }.into());
-        }
-        let row_len = tiles(page) + 1;
-        page.counts = work.scratch((1 + slot_totals.len) * row_len)?;
-        self.level_tiles.push_tiled(self.pages.len() as u32, page.num_levels.into(), TILE_VALUES);
-        let totals = (0..slot_totals.len).map(|depth| slot_totals.slice(depth, 1));
-        for (total, row) in [value_total].into_iter().chain(totals).zip(0..) {
-            self.level_sums.push(PrefixSumJob { counts: page.counts.slice(row * row_len, row_len), total });
-        }
-        Ok(())
-    }
-
-    fn add_values(
-        &mut self,
-        leaf: &Leaf,
-        encoding: Encoding,
-        dictionary: u32,
-        page: &mut Page,
-        indexed: &mut IndexedPage,
-        work: &mut Work,
-    ) -> Result<()> {
-        let number = self.pages.len() as u32;
-        let count = u64::from(page.num_levels);
-        let body_bytes = page.values.bytes.len;
-        let is_byte_array = leaf.physical == Physical::BYTE_ARRAY;
-        match encoding {
-            Encoding::PLAIN if is_byte_array => {
-                page.values.starts = work.scratch(count.min(body_bytes / 4) + 1)?;
-                page.values.gap = 4;
-                self.add_plain_strings(body_bytes, work)?;
-            }
-            Encoding::PLAIN => {}
-            Encoding::RLE_DICTIONARY => {
-                let ceiling = self.pages[dictionary as usize].num_levels;
-                let item_bytes = index_bytes(ceiling);
-                let runs = Runs { framing: Framing::WidthPrefixed, ceiling, item_bytes, ..Default::default() };
-                page.indices = self.add_runs(RunsKind::Indices, runs, page, work)?;
-                page.values.dictionary = dictionary;
-            }
-            Encoding::RLE => {
-                let framing = Framing::LengthPrefixed;
-                let runs = Runs { framing, bit_width: 1, ceiling: 1, item_bytes: 1, ..Default::default() };
-                page.indices = self.add_runs(RunsKind::Indices, runs, page, work)?;
-                page.values.stride = 1;
-            }
-            Encoding::BYTE_STREAM_SPLIT => {
-                let job = UnsplitJob { plain: work.scratch(body_bytes.next_multiple_of(4))?, page: number.into() };
-                self.split_tiles.push_tiled(job, body_bytes.max(1), TILE_BYTES);
-                self.split_pages.push(job);
-            }
-            Encoding::ALP => {
-                check_expansion(Encoding::ALP, page.num_levels)?;
-                let job = UnsplitJob { plain: work.scratch(count * u64::from(leaf.stride))?, page: number.into() };
-                self.alp_tiles.push_tiled(job, count, TILE_VALUES);
-                self.split_pages.push(job);
-            }
-            delta
-            @ (Encoding::DELTA_BINARY_PACKED | Encoding::DELTA_LENGTH_BYTE_ARRAY | Encoding::DELTA_BYTE_ARRAY) => {
-                let job = self.deltas.add(number, delta, page.num_levels, work)?;
-                if delta == Encoding::DELTA_BYTE_ARRAY {
-                    indexed.rarities.get_or_insert_default().to_rebuild = Some(job);
-                }
-                if delta == Encoding::DELTA_BINARY_PACKED {
-                    page.values.stride = 8;
-                } else if is_byte_array {
-                    page.values.starts = work.scratch(count + 1)?;
-                }
-            }
-            other => bail!(Unsupported, "no kernel decodes the encoding {other}"),
-        }
-        Ok(())
-    }
-
-    fn add_plain_strings(&mut self, body_bytes: u64, work: &mut Work) -> Result<()> {
-        // Sections are parsed twice, which pays only for a page that would otherwise hold up its wave.
-        const MOST_FOR_ONE_BLOCK: u64 = 5;
-        let num_sections = body_bytes.div_ceil(SECTION_BYTES.into());
-        let mut job = IndexStringsJob { sections: Span::EMPTY, page: self.pages.len() as u64 };
-        if num_sections > MOST_FOR_ONE_BLOCK {
-            job.sections = work.scratch(num_sections)?;
-            self.large_string_pages.push(job);
-            self.large_string_sections.push_tiled(job, num_sections, 1);
-        }
-        self.string_sections.push_tiled(job, job.sections.len.max(1), 1);
-        Ok(())
-    }
-
-    fn launch(self, work: &mut Work) -> Result<()> {
-        work.pages = work.put(&self.pages)?;
-        let mut all_pages = Jobs::default();
-        all_pages.push_tiled(0, work.pages.len, 32);
-        work.launch(kernels::open_pages, all_pages)?;
-        work.launch(kernels::index_runs, self.streams)?;
-        work.launch(kernels::index_long_runs, self.long_streams)?;
-        work.launch(kernels::expand_runs, self.stream_tiles)?;
-        work.launch(kernels::count_levels, self.level_tiles)?;
-        work.launch(kernels::prefix_sum_tiles, self.level_sums)?;
-        work.launch(kernels::measure_strings, self.large_string_sections)?;
-        work.launch(kernels::link_strings, self.large_string_pages)?;
-        work.launch(kernels::index_strings, self.string_sections)?;
-        self.deltas.launch(work)?;
-        work.launch(kernels::unsplit_streams, self.split_tiles)?;
-        work.launch(kernels::decode_alp, self.alp_tiles)?;
-        work.launch(kernels::adopt_plain_values, self.split_pages)?;
-        work.launch(kernels::size_strings, self.string_tiles)?;
-        work.launch(kernels::prefix_sum_tiles, self.string_sums)
-    }
-}
-
-fn tiles(page: &Page) -> u64 {
-    page.num_levels.div_ceil(TILE_VALUES).into()
+    let brief_bytes = decompression.brief_bytes(&of_decompression);
+    let scratch_bytes = of_decompression.kept_bytes + brief_bytes.max(decode_bytes);
+    share.grow(scratch_bytes);
+    work.prepare(num_results + of_decompression.num_results, scratch_bytes)
 }

@@ -27,6 +27,14 @@ pub struct LoadedPage {
 
 type Pages = Vec<LoadedPage>;
 
+/// Whether bytes pass through the core's cache on their way to a slot. If so, they are copied only once, and their
+/// headers are at hand. If not, many threads upload more in all.
+#[derive(Clone, Copy, PartialEq)]
+enum Caching {
+    Used,
+    Bypassed,
+}
+
 enum Task<'a> {
     /// Parts that share a slot. Their headers are read there.
     Pack { parts: &'a [Part<'a>], to: Span<u8> },
@@ -45,20 +53,55 @@ pub fn load(read: &Read, wave: &Wave, turn: impl Sized, work: &mut Work) -> Resu
         drop(turn);
         let (to, staged) = work.put_later(num_bytes)?;
         let tasks = plan(&wave.parts, on_host, to, SMALL_WAVE_BYTES);
+        let caching = if wave.schedule.workers_load { Caching::Used } else { Caching::Bypassed };
         let run = |task: Task| match task.destination() {
-            Some(part) => task.run(&mut staged[(part.address - to.address) as usize..][..part.len as usize]),
-            None => task.run(&mut []),
+            Some(part) => task.run(&mut staged[(part.address - to.address) as usize..][..part.len as usize], caching),
+            None => task.run(&mut [], caching),
         };
         tasks.into_iter().map(run).collect::<Result<Vec<_>>>()?
+    } else if wave.schedule.workers_load && num_bytes <= 2 * wave.schedule.wave_weight {
+        drop(turn);
+        load_alone(&wave.parts, on_host, work.scratch(num_bytes)?, wave.schedule.piece_bytes, stream)?
     } else {
-        let tasks = plan(&wave.parts, on_host, work.scratch(num_bytes)?, wave.piece_bytes);
-        threads::map_in_turn(tasks, turn, is_alone, |task| task.run_in_slot(stream))?
+        let tasks = plan(&wave.parts, on_host, work.scratch(num_bytes)?, wave.schedule.piece_bytes);
+        threads::map_in_turn(tasks, turn, is_alone, |task| task.run_in_slot(stream, Caching::Bypassed))?
     };
     let mut loaded: Vec<Pages> = loaded.into_iter().flatten().collect();
 
     let of_parts = wave.parts.iter().zip(&mut loaded).filter(|(part, _)| on_host(part));
     let pages = of_parts.flat_map(|(part, pages)| pages.iter_mut().map(|page| (part.chunk, page)));
-    host_pages::load(read, pages.collect(), wave.piece_bytes, is_alone, work)?;
+    host_pages::load(read, pages.collect(), wave.schedule.piece_bytes, is_alone, work)?;
+    Ok(loaded)
+}
+
+/// Runs all tasks on this thread.
+fn load_alone(
+    parts: &[Part],
+    on_host: impl Fn(&Part) -> bool,
+    to: Span<u8>,
+    piece_bytes: u64,
+    stream: &Stream,
+) -> Result<Vec<Vec<Pages>>> {
+    let mut tasks = plan(parts, on_host, to, piece_bytes).into_iter().peekable();
+    let mut loaded = Vec::new();
+    while let Some(task) = tasks.next() {
+        let Task::Walk { part: Part { chunk, pages: None, .. }, at: Some(at) } = task else {
+            loaded.push(task.run_in_slot(stream, Caching::Used)?);
+            continue;
+        };
+        // The pieces come in order, so the headers are read from their slots.
+        let (mut walker, mut pages) = (Walker::new(chunk), Vec::new());
+        while let Some(Task::Piece { to, .. }) = tasks.next_if(|task| matches!(task, Task::Piece { .. })) {
+            let start = chunk.start + (to.address - at.address);
+            stream.upload_with(to, |mut slot| {
+                let bytes = stage(chunk.source, &Stretch::InFile(start..start + to.len), &mut slot, Caching::Used)?;
+                let mut reader = BufferedReader::over(chunk.source, start, bytes);
+                let end = if start + to.len < chunk.end { start + to.len } else { u64::MAX };
+                walk_until(end, &mut walker, chunk, &mut reader, Some(at), &mut pages)
+            })?;
+        }
+        loaded.push(vec![pages]);
+    }
     Ok(loaded)
 }
 
@@ -110,18 +153,18 @@ impl Task<'_> {
         }
     }
 
-    fn run_in_slot(self, stream: &Stream) -> Result<Vec<Pages>> {
-        let Some(to) = self.destination() else { return self.run(&mut []) };
+    fn run_in_slot(self, stream: &Stream, caching: Caching) -> Result<Vec<Pages>> {
+        let Some(to) = self.destination() else { return self.run(&mut [], caching) };
         let _entered = stream.device.enter()?;
-        stream.upload_with(to, |slot| self.run(slot))
+        stream.upload_with(to, |slot| self.run(slot, caching))
     }
 
     /// `staged` takes the bytes for the destination.
-    fn run(self, mut staged: &mut [u8]) -> Result<Vec<Pages>> {
+    fn run(self, mut staged: &mut [u8], caching: Caching) -> Result<Vec<Pages>> {
         match self {
-            Self::Pack { parts, to } => pack(parts, to, staged),
+            Self::Pack { parts, to } => pack(parts, to, staged, caching),
             Self::Piece { source, stretches, .. } => {
-                stretches.iter().try_for_each(|stretch| stage(source, stretch, &mut staged).map(drop))?;
+                stretches.iter().try_for_each(|stretch| stage(source, stretch, &mut staged, caching).map(drop))?;
                 Ok(Vec::new())
             }
             Self::Walk { part, at } => {
@@ -138,9 +181,9 @@ impl Task<'_> {
 
 /// Cuts the stretch's length off the front of `staged`, and fills it. A short stretch is mostly headers, which are
 /// read next and so should stay in the cache.
-fn stage<'s>(source: &Source, stretch: &Stretch, staged: &mut &'s mut [u8]) -> Result<&'s [u8]> {
+fn stage<'s>(source: &Source, stretch: &Stretch, staged: &mut &'s mut [u8], caching: Caching) -> Result<&'s [u8]> {
     let to = staged.split_off_mut(..stretch.len() as usize).expect("the slot has room for the task's bytes");
-    let is_short = to.len() < 32 << 10;
+    let is_short = to.len() < 32 << 10 || caching == Caching::Used;
     match stretch {
         Stretch::InFile(range) if is_short => source.reader()?.read_into(range.start, to)?,
         Stretch::InFile(range) => source.reader()?.read_uncached(range.start, to)?,
@@ -151,7 +194,7 @@ fn stage<'s>(source: &Source, stretch: &Stretch, staged: &mut &'s mut [u8]) -> R
 }
 
 /// Whole chunks that touch in the file take one read.
-fn pack(parts: &[Part], mut to: Span<u8>, mut staged: &mut [u8]) -> Result<Vec<Pages>> {
+fn pack(parts: &[Part], mut to: Span<u8>, mut staged: &mut [u8], caching: Caching) -> Result<Vec<Pages>> {
     let mut loaded = Vec::with_capacity(parts.len());
     let touch = |a: &Part, b: &Part| {
         a.pages.is_none()
@@ -164,7 +207,7 @@ fn pack(parts: &[Part], mut to: Span<u8>, mut staged: &mut [u8]) -> Result<Vec<P
         if let Some(pages) = pages {
             let mut placed = Vec::with_capacity(pages.len());
             for pages in pages.chunk_by(PickedPage::adjoins) {
-                let bytes = stage(chunk.source, &Stretch::of_pages(pages), &mut staged)?;
+                let bytes = stage(chunk.source, &Stretch::of_pages(pages), &mut staged, caching)?;
                 let mut reader = BufferedReader::over(chunk.source, pages[0].header.position, bytes);
                 placed.extend(place_picked(chunk, pages, &mut reader, Some(to.take(bytes.len() as u64)))?);
             }
@@ -175,6 +218,7 @@ fn pack(parts: &[Part], mut to: Span<u8>, mut staged: &mut [u8]) -> Result<Vec<P
             chunk.source,
             &Stretch::InFile(chunk.start..neighbours[neighbours.len() - 1].chunk.end),
             &mut staged,
+            caching,
         )?;
         let mut reader = BufferedReader::over(chunk.source, chunk.start, bytes);
         for part in neighbours {
@@ -186,12 +230,25 @@ fn pack(parts: &[Part], mut to: Span<u8>, mut staged: &mut [u8]) -> Result<Vec<P
 
 /// The pages of a whole chunk. `at` is where its bytes are on the device, unless they pass through the host's threads.
 fn walk(chunk: &Chunk, reader: &mut BufferedReader, at: Option<Span<u8>>) -> Result<Pages> {
-    let mut walker = Walker::new(chunk);
     let mut pages = Vec::with_capacity(2);
-    while let Some(header) = walker.next(chunk, reader)? {
+    walk_until(u64::MAX, &mut Walker::new(chunk), chunk, reader, at, &mut pages).map(|()| pages)
+}
+
+/// Adds the pages whose headers start before `end`.
+fn walk_until(
+    end: u64,
+    walker: &mut Walker,
+    chunk: &Chunk,
+    reader: &mut BufferedReader,
+    at: Option<Span<u8>>,
+    pages: &mut Pages,
+) -> Result<()> {
+    while walker.position < end
+        && let Some(header) = walker.next(chunk, reader)?
+    {
         pages.push(loaded_page(chunk, header, at.map(|at| at.from(header.position - chunk.start)), reader, chunk.end)?);
     }
-    Ok(pages)
+    Ok(())
 }
 
 /// The same for pages whose headers are known.

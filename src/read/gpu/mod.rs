@@ -3,7 +3,7 @@
 //! `load` -> `decompress` -> `index` -> (sizes come back) -> `outputs` -> `decode`
 //!
 //! Waves share nothing but the outputs, in which they take their places in the order of each column.
-//! `finish` closes those.
+//! `finish` closes those. `index` and `decode` hand each part to `flat_pages` or to `tiled_pages`.
 
 mod bare_upload;
 mod decode;
@@ -12,12 +12,16 @@ mod deltas;
 mod dictionary;
 mod faults;
 mod finish;
+mod flat_pages;
 mod growing;
 mod host_pages;
 mod index;
 mod load;
 mod outputs;
+mod schedule;
+mod scratch_room;
 mod split;
+mod tiled_pages;
 mod waves;
 mod whole_pages;
 mod zstd;
@@ -28,6 +32,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::{Condvar, Mutex};
 
+use super::chunk_totals::ChunkTotals;
 use super::decode_task::{Counts, DecodeTask};
 use super::validate::check_device_room;
 use crate::cuda::{Device, Meter, Slabs, Stream, Wait, Work};
@@ -40,6 +45,8 @@ use crate::runtime::threads;
 use crate::table::Array;
 pub use bare_upload::upload_only;
 use outputs::Outputs;
+use schedule::Schedule;
+use scratch_room::ScratchRoom;
 use waves::{Wave, Waves};
 
 /// How much of the machine a read takes.
@@ -66,6 +73,7 @@ impl Pace {
 pub struct Read<'a> {
     pub task: &'a DecodeTask,
     pub chunks: &'a [Chunk<'a>],
+    pub totals: &'a ChunkTotals,
     pub device: &'static Device,
     /// The host decompresses every codec, and not brotli alone.
     pub decompresses_on_host: bool,
@@ -77,31 +85,32 @@ pub struct Read<'a> {
 
 impl Read<'_> {
     pub fn run(&self) -> Result<Vec<Array>> {
-        let least_result_bytes = check_device_room(self.chunks, self.device)?;
+        check_device_room(self.totals.least_result_bytes, self.device)?;
         let _entered = self.device.enter()?;
         self.device.reclaim_exports()?;
-        let waves = |wave_bytes| Waves::new(self, wave_bytes, least_result_bytes);
         // A device that is nearly full gets further attempts, which need less scratch memory.
-        let mut result = self.run_waves(waves(self.pace.wave_bytes), self.pace.workers);
+        let mut result = self.run_waves(Schedule::new(self));
         for (wave_bytes, workers) in [(16 << 20, 4), (2 << 20, 1)] {
             if matches!(result, Err(Error::OutOfMemory(_))) && !self.pace.has_company {
                 self.device.release_memory(false)?;
                 let wave_bytes = self.pace.wave_bytes.map_or(wave_bytes, |own| own.min(wave_bytes));
-                result = self.run_waves(waves(Some(wave_bytes)), workers);
+                result = self.run_waves(Schedule::fixed(self, wave_bytes, workers));
             }
         }
         result
     }
 
-    fn run_waves(&self, waves: Waves, workers: usize) -> Result<Vec<Array>> {
-        let workers = workers.min(waves.expected_count());
-        let spare_cores = threads::count().saturating_sub(workers + 2);
-        let _standby = (workers > 1 && !self.pace.has_company).then(|| threads::Standby::new(spare_cores));
+    fn run_waves(&self, schedule: Schedule) -> Result<Vec<Array>> {
+        let workers = schedule.workers;
+        let spare_cores = threads::count().saturating_sub(workers.min(threads::WORKERS) + 2);
+        let needs_standby = workers > 1 && !self.pace.has_company && !schedule.workers_load;
+        let _standby = needs_standby.then(|| threads::Standby::new(spare_cores));
         let executor = Executor {
             read: self,
-            workers,
-            waves: Mutex::new(waves),
-            outputs: Outputs::new(self.task, self.chunks),
+            schedule,
+            waves: Mutex::new(Waves::new(self, schedule)),
+            outputs: Outputs::new(self.task, &self.totals.of_leaves)?,
+            scratch_room: ScratchRoom::new(schedule.most_scratch_bytes),
             placement: Mutex::default(),
             progressed: Condvar::new(),
             is_all_loaded: AtomicBool::new(false),
@@ -137,9 +146,10 @@ impl Placement {
 
 struct Executor<'a> {
     read: &'a Read<'a>,
-    workers: usize,
+    schedule: Schedule,
     waves: Mutex<Waves<'a>>,
     outputs: Outputs<'a>,
+    scratch_room: ScratchRoom,
     placement: Mutex<Placement>,
     progressed: Condvar,
     is_all_loaded: AtomicBool,
@@ -160,35 +170,39 @@ impl<'a> Executor<'a> {
         let _entered = self.read.device.enter()?;
         let mut stream = Stream::lease(self.read.device, self.read.meter.clone())?;
         let mut slabs = Slabs::default();
-        stream.num_alike = self.workers as u64;
+        let workers = self.schedule.workers;
+        stream.num_alike = workers as u64;
         let progress = Progress::current();
         while self.placement.lock().failure.is_none() {
             let mut waves = self.waves.lock();
             *index = waves.num_made;
             let Some(wave) = waves.next()? else { break };
+            let num_bytes = wave.parts.iter().map(|part| part.num_bytes).sum();
+            let share = self.scratch_room.enter(wave.index, num_bytes);
             progress.advance(0)?;
             let ranges = wave.parts.iter().flat_map(waves::Part::ranges);
-            let held = io::hold(ranges)?;
+            let held = self.read.totals.has_remote_source.then(|| io::hold(ranges)).transpose()?;
             let mut work = Work::new(&stream);
-            work.is_beside_uploads = self.workers > 1 || self.read.pace.has_company;
+            work.is_beside_uploads = workers > 1 || self.read.pace.has_company;
             let loaded = profile::range("upload", || load::load(self.read, &wave, waves, &mut work))?;
             drop(held);
             if wave.is_last {
                 self.is_all_loaded.store(true, Relaxed);
                 self.read.phases.end("upload");
             }
-            let indexed = profile::range("plan", || index::index(self.read, &wave, loaded, &mut work))?;
+            let indexed = profile::range("plan", || index::index(self.read, &wave, loaded, &share, &mut work))?;
             self.read.counts.waves.fetch_add(1, Relaxed);
-            self.read.counts.pages.fetch_add(indexed.pages.len() as u64, Relaxed);
+            self.read.counts.pages.fetch_add(indexed.num_pages as u64, Relaxed);
             profile::range("decode", || self.place_and_decode(&wave, &indexed, &mut slabs, &mut work))?;
-            progress.advance(wave.parts.iter().map(|part| part.num_bytes).sum())?;
+            progress.advance(num_bytes)?;
         }
         Ok(())
     }
 
-    /// While files are being read, that work needs the cores.
+    /// While other threads read the files, that work needs the cores.
     fn wait(&self) -> Wait {
-        if self.is_all_loaded.load(Relaxed) && !self.read.pace.is_followed { Wait::Spin } else { Wait::Sleep }
+        let has_own_core = self.schedule.workers_load || self.is_all_loaded.load(Relaxed);
+        if has_own_core && !self.read.pace.is_followed { Wait::Spin } else { Wait::Sleep }
     }
 
     fn place_and_decode(

@@ -1,14 +1,19 @@
 //! The columns while they are being written, and each wave's place in them.
 
 use parking_lot::Mutex;
+use smallvec::{SmallVec, smallvec};
 
 use super::growing::{BITS, Growing, Growth};
 use crate::cuda::abi::NONE;
 use crate::cuda::{DeviceBuffer, Slabs, Span, Stream};
 use crate::error::{Result, bail};
-use crate::format::chunk::Chunk;
-use crate::format::schema::projection::Output;
+use crate::format::schema::projection::{Leaf, Output};
+use crate::read::chunk_totals::LeafTotals;
 use crate::read::decode_task::DecodeTask;
+use crate::runtime::threads;
+
+/// A count for each list depth. A wide table has many leaves, so the usual leaf's vectors take no allocation.
+pub type PerDepth = SmallVec<[u64; 2]>;
 
 /// What a wave adds to one leaf.
 #[derive(Default)]
@@ -17,7 +22,7 @@ pub struct Demand {
     pub num_levels: u64,
     pub stored_bytes: u64,
     /// For each depth.
-    pub num_slots: Vec<u64>,
+    pub num_slots: PerDepth,
     pub num_entries: u64,
     pub string_bytes: u64,
     /// For a view column, the bytes of each page that holds strings.
@@ -50,8 +55,8 @@ pub struct LayerPlace {
 /// Where a wave's parts of one leaf go. Spans cover whole buffers, and the positions move on from part to part.
 #[derive(Default)]
 pub struct Place {
-    pub first_slots: Vec<u64>,
-    pub layers: Vec<LayerPlace>,
+    pub first_slots: PerDepth,
+    pub layers: SmallVec<[LayerPlace; 1]>,
     pub values: Span<u8>,
     pub string_offsets: Offsets,
     pub string_data: Span<u8>,
@@ -83,8 +88,8 @@ impl Share {
 
 #[derive(Default)]
 pub struct LeafOutput {
-    pub num_slots: Vec<u64>,
-    pub layers: Vec<LayerOutput>,
+    pub num_slots: PerDepth,
+    pub layers: SmallVec<[LayerOutput; 1]>,
     /// For a dictionary column, the number of each slot's entry.
     pub values: Growing,
     /// For a dictionary column, the entries of all its chunks, which are merged at the end.
@@ -101,7 +106,8 @@ pub struct LeafOutput {
 
 pub struct Outputs<'a> {
     task: &'a DecodeTask,
-    pub leaves: Vec<Mutex<LeafOutput>>,
+    /// They are large, and a wide table has many to move between threads.
+    pub leaves: Vec<Mutex<Box<LeafOutput>>>,
 }
 
 /// The width of an item of a leaf's `values`, if it has any.
@@ -116,25 +122,24 @@ pub fn value_width(output: Output) -> Option<u32> {
 }
 
 impl<'a> Outputs<'a> {
-    pub fn new(task: &'a DecodeTask, chunks: &[Chunk]) -> Self {
-        let leaves = task.projection.leaves.iter().map(|leaf| LeafOutput {
-            num_slots: vec![0; leaf.slot_levels.len()],
-            layers: leaf.layers.iter().map(|_| LayerOutput::default()).collect(),
-            ..LeafOutput::default()
-        });
-        let mut leaves: Vec<_> = leaves.map(Mutex::new).collect();
-        for chunk in chunks {
-            let output = leaves[chunk.leaf_index].get_mut();
-            output.num_rows += chunk.num_rows;
-            output.levels.total += chunk.num_levels;
-            output.stored_bytes.total += chunk.num_bytes();
-        }
-        Self { task, leaves }
+    pub fn new(task: &'a DecodeTask, totals: &[LeafTotals]) -> Result<Self> {
+        let output = |(leaf, totals): (&Leaf, &LeafTotals)| {
+            Ok(Mutex::new(Box::new(LeafOutput {
+                num_slots: smallvec![0; leaf.slot_levels.len()],
+                layers: leaf.layers.iter().map(|_| LayerOutput::default()).collect(),
+                num_rows: totals.num_rows,
+                levels: Share { done: 0, total: totals.num_levels },
+                stored_bytes: Share { done: 0, total: totals.stored_bytes },
+                ..LeafOutput::default()
+            })))
+        };
+        let leaves = task.projection.leaves.iter().zip(totals).collect();
+        Ok(Self { task, leaves: threads::map(leaves, task.projection.is_wide(), output)? })
     }
 
     pub fn place(&self, demand: &Demand, slabs: &mut Slabs, stream: &Stream) -> Result<Place> {
         let task = self.task;
-        let output = &mut *self.leaves[demand.leaf].lock();
+        let output = &mut **self.leaves[demand.leaf].lock();
         let leaf = &task.projection.leaves[demand.leaf];
         let level_share = output.levels.advance(demand.num_levels);
         let byte_share = output.stored_bytes.advance(demand.stored_bytes);

@@ -1,7 +1,9 @@
 //! Plans the kernels that decompress a huge page of LZ4, gzip or zstd with many blocks.
 
 use bytemuck::NoUninit;
+use parquet::basic::CompressionCodec;
 
+use super::schedule::Schedule;
 use crate::cuda::abi::DecompressJob;
 use crate::cuda::abi::split::*;
 use crate::cuda::kernels::Kernel;
@@ -11,17 +13,33 @@ use crate::error::Result;
 /// Which pages of a wave are split, and how much of them is written at a time.
 #[derive(Clone, Copy, Default)]
 pub struct Splitting {
-    pub least_page_bytes: u64,
+    plain_bytes: u64,
+    is_late: bool,
+    is_brief: bool,
     least_band_bytes: u64,
 }
 
 impl Splitting {
-    /// For a wave whose pages have `plain_bytes`, and that may weigh `most_weight`. Splitting costs throughput, so it pays
-    /// only for a page whose one block would outlast the others, and for a small one only when little else runs.
-    pub fn new(plain_bytes: u64, most_weight: u64, is_late: bool) -> Self {
-        let beside_others = (plain_bytes / 16).max(2 << 20);
-        let least_page_bytes = if is_late { (plain_bytes / 64).clamp(192 << 10, beside_others) } else { beside_others };
-        Self { least_page_bytes, least_band_bytes: (most_weight / 4).clamp(256 << 10, 2 << 20) }
+    /// For a wave whose pages have `plain_bytes`. `is_late` says that little else runs, which could hide their latency.
+    pub fn new(plain_bytes: u64, schedule: &Schedule, is_late: bool) -> Self {
+        let least_band_bytes = (schedule.wave_weight / 4).clamp(256 << 10, 2 << 20);
+        Self { plain_bytes, is_late, is_brief: is_late && schedule.is_brief, least_band_bytes }
+    }
+
+    /// Splitting costs throughput, so it pays only for a page whose one block would outlast the others, and for a small
+    /// one only when little else runs.
+    pub fn least_page_bytes(self, codec: CompressionCodec) -> u64 {
+        const LEAST_BYTES: u64 = 192 << 10;
+        let beside_others = (self.plain_bytes / 16).max(3 << 20);
+        match codec {
+            // Snappy's fragments need no origins, so they only halve the throughput.
+            CompressionCodec::SNAPPY if self.is_late => LEAST_BYTES,
+            CompressionCodec::SNAPPY => 2 << 20,
+            // gzip's are decoded twice, which takes longer than the other waves of a long read do.
+            CompressionCodec::GZIP if !self.is_brief => beside_others,
+            _ if self.is_late => (self.plain_bytes / 64).clamp(LEAST_BYTES, beside_others),
+            _ => beside_others,
+        }
     }
 
     /// The scratch memory for the origins of pages with `plain_bytes` in all. A band of 8 MiB gives each multiprocessor of

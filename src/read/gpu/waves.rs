@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::{Pace, Read};
-use crate::cuda::SLOT_BYTES;
+use super::Read;
+use super::schedule::Schedule;
 use crate::error::Result;
 use crate::format::chunk::{Chunk, PickedPage};
 use crate::format::page_header::{Encoding, PageKind, Walker};
 use crate::io::{BufferedReader, Source};
 use crate::plan::size::weight;
-use crate::runtime::threads::WORKERS;
+use crate::read::chunk_totals::chunk_weight;
 
 /// A whole chunk, or some of its pages.
 pub struct Part<'a> {
@@ -79,26 +79,10 @@ pub struct Wave<'a> {
     pub parts: Vec<Part<'a>>,
     /// The waves that hold the parts before these in their columns.
     pub after: Vec<usize>,
-    /// How much to read at a time. Small pieces keep all threads busy in a small read.
-    pub piece_bytes: u64,
-    /// The weight at which a wave of this read ends.
-    pub most_weight: u64,
+    pub schedule: Schedule,
     pub is_last: bool,
     /// Little other work is left that could hide this wave's latency.
     pub is_late: bool,
-}
-
-/// A wave for each worker, unless that is too little to be worth its launches. A wave's scratch memory is three or
-/// four times its weight, and that of all workers should stay below the size of the result, plus 512 MiB.
-fn usual_wave_weight(total_weight: u64, least_result_bytes: u64) -> u64 {
-    let affordable = (16 << 20) + total_weight.max(least_result_bytes) / 32;
-    total_weight.div_ceil(WORKERS as u64).min(affordable).clamp(8 << 20, 40 << 20)
-}
-
-fn chunk_weight(chunk: &Chunk) -> u64 {
-    // The host plans even the least chunk for about as long as a worker's share of the bus takes for so many bytes.
-    const PLANNING_WEIGHT: u64 = 4096;
-    weight(chunk.codec, chunk.num_bytes(), chunk.uncompressed_bytes, chunk.num_levels) + PLANNING_WEIGHT
 }
 
 /// A chunk that is being cut.
@@ -140,50 +124,32 @@ impl<'a> PagesLeft<'a> {
 pub struct Waves<'a> {
     chunks: &'a [Chunk<'a>],
     cut: Option<Cut<'a>>,
-    wave_weight: u64,
+    schedule: Schedule,
     weight_left: u64,
-    piece_bytes: u64,
     /// For each leaf, the last wave that has had a part of it.
     last_waves: Vec<Option<usize>>,
     pub num_made: usize,
 }
 
 impl<'a> Waves<'a> {
-    /// `wave_weight` overrides the size of the waves.
-    pub fn new(read: &Read<'a>, wave_weight: Option<u64>, least_result_bytes: u64) -> Self {
-        let &Read { chunks, pace: Pace { has_company, .. }, .. } = read;
-        let mut weight_left = 0u64;
-        let mut stored_bytes = 0;
-        for chunk in chunks {
-            weight_left = weight_left.saturating_add(chunk_weight(chunk));
-            stored_bytes += chunk.num_bytes();
-        }
-        let wave_weight = wave_weight.unwrap_or(usual_wave_weight(weight_left, least_result_bytes));
-        // A small read wants a piece for each thread, and a large one can afford the latency of whole slots.
-        let least_bytes = if has_company { SLOT_BYTES as u64 } else { (stored_bytes / 12).clamp(256 << 10, 1 << 20) };
-        let piece_bytes = least_bytes.max(stored_bytes / 64).min(SLOT_BYTES as u64) & !4095;
+    pub fn new(read: &Read<'a>, schedule: Schedule) -> Self {
         Self {
-            piece_bytes,
-            chunks,
+            chunks: read.chunks,
             cut: None,
-            wave_weight,
-            weight_left,
+            schedule,
+            weight_left: read.totals.weight,
             last_waves: vec![None; read.task.projection.leaves.len()],
             num_made: 0,
         }
     }
 
-    pub fn expected_count(&self) -> usize {
-        self.weight_left.div_ceil(self.wave_weight) as usize
-    }
-
     pub fn next(&mut self) -> Result<Option<Wave<'a>>> {
-        let wave_weight = self.wave_weight;
+        let Schedule { wave_weight, most_chunk_weight, .. } = self.schedule;
         let mut parts = Vec::new();
         let mut taken = 0;
         while let Some(chunk) = self.chunks.first().filter(|_| taken < wave_weight) {
             let (part, weight) = match chunk_weight(chunk) {
-                whole if whole <= wave_weight => (Part::new(chunk, chunk.picked.clone()), whole),
+                whole if whole <= most_chunk_weight => (Part::new(chunk, chunk.picked.clone()), whole),
                 _ => self.cut_part(chunk, wave_weight - taken).inspect_err(|_| self.chunks = &[])?,
             };
             if self.cut.is_none() {
@@ -201,16 +167,8 @@ impl<'a> Waves<'a> {
         let earlier = parts.iter().filter_map(|part| self.last_waves[part.chunk.leaf_index].replace(index));
         let mut after: Vec<_> = earlier.filter(|&wave| wave != index).collect();
         after.dedup();
-        let is_late = self.weight_left < 2 * wave_weight;
-        Ok(Some(Wave {
-            index,
-            parts,
-            after,
-            piece_bytes: self.piece_bytes,
-            most_weight: wave_weight,
-            is_last: self.chunks.is_empty(),
-            is_late,
-        }))
+        let is_late = self.schedule.is_brief || self.weight_left < 2 * wave_weight;
+        Ok(Some(Wave { index, parts, after, schedule: self.schedule, is_last: self.chunks.is_empty(), is_late }))
     }
 
     /// Walks only as far as this wave goes, so that the walk overlaps with the work on earlier waves.

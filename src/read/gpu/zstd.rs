@@ -43,7 +43,7 @@ pub fn read_headers(page: &PageHeader, readable_end: u64, reader: &mut BufferedR
     let origin = page.position + u64::from(page.level_bytes());
     let end = page.stored_bytes - page.level_bytes();
     let mut parser =
-        Parser { reader, origin, readable_end, position: 0, end, blocks: Vec::new(), describers: [None; 4] };
+        Parser { reader, origin, readable_end, position: 0, end, blocks: Vec::with_capacity(1), describers: [None; 4] };
     while parser.position < end {
         match parser.take(4)? {
             FRAME => parser.frame()?,
@@ -70,6 +70,7 @@ impl Parser<'_, '_> {
     }
 
     /// A little-endian integer.
+    #[inline(always)]
     fn take(&mut self, count: u32) -> Result<u64> {
         let position = self.origin + u64::from(self.position);
         self.skip(count)?;

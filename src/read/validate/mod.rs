@@ -6,4 +6,4 @@ mod text;
 
 pub use guard::PageGuard;
 pub use room::{check_device_room, check_host_room};
-pub use text::{TextChecks, invalid_text};
+pub use text::{TextChecks, invalid_text, is_text};

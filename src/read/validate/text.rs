@@ -12,7 +12,7 @@ pub fn invalid_text() -> Error {
     Error::Corrupt("a string is not valid UTF-8; to get its bytes, pass a schema that makes the column binary".into())
 }
 
-pub(super) fn is_text(leaf: &Leaf) -> bool {
+pub fn is_text(leaf: &Leaf) -> bool {
     match leaf.field.data_type() {
         DataType::Dictionary(_, entries) => entries.is_string(),
         other => other.is_string(),
