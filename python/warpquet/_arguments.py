@@ -4,6 +4,7 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any
 
 
@@ -15,3 +16,15 @@ def whole_number(value: Any, name: str, least: int = 0) -> int:
     if value < least:
         raise ValueError(f"{name} must be at least {least}, not {value}")
     return min(int(value), 2**62)
+
+
+def name_list(names: Iterable[Any], argument: str) -> list[Any]:
+    if isinstance(names, str):
+        raise TypeError(f"{argument} must be a list of names, such as [{names!r}]")
+    return list(names)
+
+
+def checked_seed(seed: Any) -> int:
+    if not hasattr(seed, "__index__"):
+        raise TypeError(f"seed must be a whole number, not {seed!r}")
+    return int(seed) % 2**64

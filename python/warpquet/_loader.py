@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from warpquet import _native
-from warpquet._arguments import whole_number
-from warpquet._scan import Scan, checked_seed, streamed
+from warpquet._arguments import checked_seed, whole_number
+from warpquet._scan import Scan, streamed
 from warpquet._tuning import tuning
 
 TYPE_CHECKING = False

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from itertools import starmap
 
-from warpquet._arguments import whole_number
+from warpquet._arguments import checked_seed, name_list, whole_number
 from warpquet._handover.imports import native_column
-from warpquet._table import Table, name_list
+from warpquet._table import Table
 from warpquet._tuning import tuning
 
 TYPE_CHECKING = False
@@ -356,12 +356,6 @@ class Scan:
     def __repr__(self) -> str:
         filtered = " before filtering" if self._view.plan.filters_rows else ""
         return f"Scan({len(self.files)} files, {len(self.schema)} columns, {self.num_rows:,} rows{filtered})"
-
-
-def checked_seed(seed: Any) -> int:
-    if not hasattr(seed, "__index__"):
-        raise TypeError(f"seed must be a whole number, not {seed!r}")
-    return int(seed) % 2**64
 
 
 def streamed(native: _native.Batches | _native.Epoch) -> Generator[Table, None, None]:

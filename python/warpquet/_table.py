@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from warpquet._arguments import name_list
 from warpquet._column import Column
 from warpquet._errors import UnsupportedError
 from warpquet._handover.exports import ArrowExports
@@ -421,12 +422,6 @@ def _is_chunk(item: Any) -> bool:
 def _unpickle_table(table: pyarrow.Table, device: str) -> Table:
     """Stored pickles name this function, so it keeps its name and its module."""
     return Table(native_table(table, device))
-
-
-def name_list(names: Iterable[Any], argument: str) -> list[Any]:
-    if isinstance(names, str):
-        raise TypeError(f"{argument} must be a list of names, such as [{names!r}]")
-    return list(names)
 
 
 def index_columns(pandas_metadata: bytes | None) -> list[str]:

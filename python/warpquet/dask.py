@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy
 
+from warpquet._arguments import name_list
 from warpquet._handover.cudf import with_stored_index
 from warpquet._reading.dataset import empty_table
 from warpquet._reading.read import scan_parquet
 from warpquet._scan import Scan
-from warpquet._table import index_columns, name_list
+from warpquet._table import index_columns
 from warpquet._writing.dataset import write_to_dataset
 from warpquet._writing.frames import FrameConverter, differing_types
 from warpquet._writing.tasks import SharedWrite

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from warpquet import _native
+from warpquet._arguments import name_list
 from warpquet._process import device_name
 from warpquet._scan import Scan
-from warpquet._table import Table, name_list
+from warpquet._table import Table
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from warpquet._arguments import name_list
 from warpquet._reading.decryption import Decryption, native_keys
-from warpquet._table import name_list
 from warpquet._tuning import tuning
 
 TYPE_CHECKING = False

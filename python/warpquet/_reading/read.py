@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from warpquet import _native
+from warpquet._arguments import name_list
 from warpquet._process import device_name
 from warpquet._reading.options import for_files, read_options
 from warpquet._scan import Scan
 from warpquet._sources.files import is_collection, list_files
 from warpquet._sources.table_folders import warn_of_local_table
-from warpquet._table import Table, name_list
+from warpquet._table import Table
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

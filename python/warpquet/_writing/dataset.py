@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 
 from warpquet import _native
-from warpquet._arguments import whole_number
+from warpquet._arguments import name_list, whole_number
 from warpquet._scan import Scan
 from warpquet._sources.files import locate
-from warpquet._table import name_list
 from warpquet._writing.inputs import Batch, Input
 from warpquet._writing.write import make_plan
 
