@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import starmap
 
 from warpquet._arguments import checked_seed, name_list, whole_number
+from warpquet._handover.exports import to_schema
 from warpquet._handover.imports import native_column
 from warpquet._table import Table
 from warpquet._tuning import tuning
@@ -93,8 +94,6 @@ class Scan:
             >>> wq.scan_parquet("sales.parquet").schema.names
             ['year', 'price', 'name']
         """
-        from warpquet._reading.dataset import to_schema
-
         return to_schema(self._view.plan.schema())
 
     @property

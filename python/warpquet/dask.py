@@ -11,7 +11,7 @@ import numpy
 
 from warpquet._arguments import name_list
 from warpquet._handover.cudf import with_stored_index
-from warpquet._reading.dataset import empty_table
+from warpquet._handover.exports import empty_table
 from warpquet._reading.read import scan_parquet
 from warpquet._scan import Scan
 from warpquet._table import index_columns

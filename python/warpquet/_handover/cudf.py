@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 from warpquet import _native
-from warpquet._handover.exports import ExportedTable
+from warpquet._handover.exports import ExportedSchema, ExportedTable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -125,20 +125,12 @@ def _of_column(column: Any, declared: pyarrow.DataType | None = None) -> _native
 
     # cuDF's device export loses the offsets of a view's strings and nulls. A copy on the GPU starts at row 0.
     schema, array = (column.copy() if _has_offset(column) else column).__arrow_c_device_array__()
-    field = pyarrow.field("", _described(pyarrow.field(_Schema(schema)).type, declared))
+    field = pyarrow.field("", _described(pyarrow.field(ExportedSchema(schema)).type, declared))
     return next(_native.Import.of_array(field.__arrow_c_schema__(), array, True))
 
 
 def _has_offset(column: Any) -> bool:
     return column.offset() != 0 or any(map(_has_offset, column.children()))
-
-
-class _Schema:
-    def __init__(self, capsule: object) -> None:
-        self._capsule = capsule
-
-    def __arrow_c_schema__(self) -> object:
-        return self._capsule
 
 
 def _described(exported: pyarrow.DataType, declared: pyarrow.DataType | None) -> pyarrow.DataType:

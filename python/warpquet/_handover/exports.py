@@ -1,4 +1,4 @@
-"""The Arrow PyCapsule methods, which tables and columns share."""
+"""Hands tables, columns and schemas to other libraries, by the Arrow PyCapsule methods."""
 
 from __future__ import annotations
 
@@ -64,6 +64,29 @@ class ExportedTable(ArrowExports):
         import pyarrow
 
         return self._imported(pyarrow.RecordBatchReader.from_stream).read_all()
+
+
+class ExportedSchema:
+    """Hands a schema's capsule to pyarrow, which takes it only from an object."""
+
+    def __init__(self, capsule: object) -> None:
+        self._capsule = capsule
+
+    def __arrow_c_schema__(self) -> object:
+        return self._capsule
+
+
+def to_schema(export: _native.Export) -> pyarrow.Schema:
+    import pyarrow
+
+    return pyarrow.schema(ExportedSchema(export.schema()))
+
+
+def empty_table(schema: pyarrow.Schema) -> pyarrow.Table:
+    """`Schema.empty_table` refuses an extension type inside a struct or a list."""
+    import pyarrow
+
+    return pyarrow.Table.from_arrays([pyarrow.nulls(0, field.type) for field in schema], schema=schema)
 
 
 def is_geoarrow_registered() -> bool:

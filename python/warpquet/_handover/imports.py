@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-_ARRAY_METHODS = ("__arrow_c_device_array__", "__arrow_c_array__")
+ARRAY_METHODS = ("__arrow_c_device_array__", "__arrow_c_array__")
 # In the order of preference.
 _ARROW_METHODS = ("__arrow_c_device_array__", "__arrow_c_device_stream__", "__arrow_c_array__", "__arrow_c_stream__")
 
@@ -21,13 +21,8 @@ def native_table(data: Any, device: str | None) -> _native.Table:
     """What `from_arrow` takes, as one table on `device`. With None, data that is on a GPU stays there."""
     if isinstance(data, dict):
         return _of_dict(data, device, stays_on_host=False)
-    table = in_place(data)
+    table = _native.Table.concat(list(native_batches(data)))
     return table if device is None and table.device != "cpu" else table.to(device)
-
-
-def in_place(data: Any) -> _native.Table:
-    """As `from_arrow`, but the data stays where it is."""
-    return _native.Table.concat(list(native_batches(data)))
 
 
 def native_batches(data: Any) -> Iterator[_native.Table]:
@@ -68,7 +63,7 @@ def _arrow_batches(data: Any, is_column: bool) -> _native.Import | None:
     for method in _ARROW_METHODS:
         if hasattr(type(data), method):
             exported = getattr(data, method)()
-            if method in _ARRAY_METHODS:
+            if method in ARRAY_METHODS:
                 return _native.Import.of_array(exported[0], exported[1], is_column)
             return _native.Import.of_stream(exported, is_column)
     return None

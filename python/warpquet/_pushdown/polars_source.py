@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from polars.io.plugins import register_io_source
 
-from warpquet._reading.dataset import empty_table
+from warpquet._handover.exports import empty_table
 
 if TYPE_CHECKING:
     from warpquet._scan import Scan

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from warpquet import _native
 from warpquet._arguments import whole_number
 from warpquet._errors import warn
+from warpquet._handover.exports import to_schema
 from warpquet._handover.imports import native_table
 from warpquet._reading import partitions
 from warpquet._reading.options import for_files
@@ -189,27 +190,6 @@ class SavedView:
         dataset = replace(self.dataset)
         rows = dataset.native.rows(None).with_selections(self.row_selections)
         return dataset.view(rows, self.columns, self.filter, False)
-
-
-class _SchemaExport:
-    def __init__(self, export: _native.Export) -> None:
-        self._export = export
-
-    def __arrow_c_schema__(self) -> object:
-        return self._export.schema()
-
-
-def to_schema(export: _native.Export) -> pyarrow.Schema:
-    import pyarrow
-
-    return pyarrow.schema(_SchemaExport(export))
-
-
-def empty_table(schema: pyarrow.Schema) -> pyarrow.Table:
-    """`Schema.empty_table` refuses an extension type inside a struct or a list."""
-    import pyarrow
-
-    return pyarrow.Table.from_arrays([pyarrow.nulls(0, field.type) for field in schema], schema=schema)
 
 
 def open_dataset(

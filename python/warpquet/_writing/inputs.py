@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from warpquet import _native
 from warpquet._handover.exports import ArrowExports
-from warpquet._handover.imports import native_batches
+from warpquet._handover.imports import ARRAY_METHODS, native_batches
 from warpquet._scan import Scan
 from warpquet._tuning import tuning
 
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 # Tables and frames tell their size by one of these. Lazy queries and readers do not know it.
 _SIZE_ATTRIBUTES = ("nbytes", "memory_usage", "estimated_size")
 _STREAM_METHODS = ("__arrow_c_stream__", "__arrow_c_device_stream__")
-_ARRAY_METHODS = ("__arrow_c_array__", "__arrow_c_device_array__")
 
 
 class Batch:
@@ -74,7 +73,7 @@ def _has_any(data: Any, names: tuple[str, ...]) -> bool:
 
 
 def _is_in_memory(data: Any) -> bool:
-    if isinstance(data, (dict, ArrowExports, str, bytes)) or _has_any(data, _SIZE_ATTRIBUTES + _ARRAY_METHODS):
+    if isinstance(data, (dict, ArrowExports, str, bytes)) or _has_any(data, _SIZE_ATTRIBUTES + ARRAY_METHODS):
         return True
     return not _has_any(data, (*_STREAM_METHODS, "__iter__"))
 
