@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -40,23 +41,8 @@ def open_stored(plan: WritePlan, store: Store, path: str) -> Output:
     return (UploadOutput if store.holds_objects else RenamedOutput)(plan, store, path)
 
 
-def _temporary_path(path: str) -> str:
-    """Readers of a folder skip names that start with a dot."""
-    return path[: path.rfind("/") + 1] + f".warpquet-{os.urandom(8).hex()}.tmp"
-
-
 def _is_a_folder(name: str) -> OSError:
     return IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), name)
-
-
-class OpenOutput(Output):
-    """A file that a Python file system has opened. Errors while it is discarded are not the ones to report."""
-
-    def __init__(self, plan: WritePlan, store: FileSystemStore, path: str, file: Any) -> None:
-        self._store = store
-        self._target = path
-        self._file = file
-        super().__init__(plan.to_function(lambda piece: store.call(path, file.write, piece)), path=store.name(path))
 
 
 class UploadOutput(Output):
@@ -88,20 +74,51 @@ class UploadOutput(Output):
             self._file.discard()
 
 
-class RenamedOutput(OpenOutput):
-    """A file of another fsspec file system, which gets its name only when it is whole."""
+class TemporaryOutput(Output, ABC):
+    """A file that is written under another name, and gets its own only when it is whole."""
+
+    def __init__(self, plan: WritePlan, store: FileSystemStore, path: str) -> None:
+        self._store = store
+        self._target = path
+        # Readers of a folder skip names that start with a dot.
+        self._temporary = path[: path.rfind("/") + 1] + f".warpquet-{os.urandom(8).hex()}.tmp"
+        file = self._file = store.call(path, self._open_temporary)
+        super().__init__(plan.to_function(lambda piece: store.call(path, file.write, piece)), path=store.name(path))
+
+    def finish(self, written: Written) -> None:
+        self._store.call(self._target, self._file.close)
+        self._store.call(self._target, self._publish)
+
+    def discard(self) -> None:
+        """The error that led here is the one to report."""
+        super().discard()
+        with suppress(Exception):
+            self._file.close()
+        with suppress(Exception):
+            self._remove_temporary()
+
+    @abstractmethod
+    def _open_temporary(self) -> Any: ...
+
+    @abstractmethod
+    def _publish(self) -> None: ...
+
+    @abstractmethod
+    def _remove_temporary(self) -> None: ...
+
+
+class RenamedOutput(TemporaryOutput):
+    """A file of an fsspec file system that is no object store."""
 
     def __init__(self, plan: WritePlan, store: FsspecStore, path: str) -> None:
         if store.call(path, store.fs.isdir, path):
             raise _is_a_folder(store.name(path))
-        self._temporary = _temporary_path(path)
-        super().__init__(plan, store, path, store.call(path, store.fs.open, self._temporary, "wb"))
+        super().__init__(plan, store, path)
 
-    def finish(self, written: Written) -> None:
-        self._store.call(self._target, self._file.close)
-        self._store.call(self._target, self._rename)
+    def _open_temporary(self) -> Any:
+        return self._store.fs.open(self._temporary, "wb")
 
-    def _rename(self) -> None:
+    def _publish(self) -> None:
         fs = self._store.fs
         # Most file systems' `mv` would expand a pattern.
         if is_pattern(self._target):
@@ -110,15 +127,11 @@ class RenamedOutput(OpenOutput):
         else:
             fs.mv(self._temporary, self._target)
 
-    def discard(self) -> None:
-        super().discard()
-        with suppress(Exception):
-            self._file.close()
-        with suppress(Exception):
-            self._store.fs.rm_file(self._temporary)
+    def _remove_temporary(self) -> None:
+        self._store.fs.rm_file(self._temporary)
 
 
-class ArrowOutput(OpenOutput):
+class ArrowOutput(TemporaryOutput):
     """pyarrow's streams cannot be aborted, and publish what they have when they are dropped."""
 
     def __init__(self, plan: WritePlan, store: ArrowStore, path: str) -> None:
@@ -130,12 +143,10 @@ class ArrowOutput(OpenOutput):
             and store.call(path, store.fs.get_file_info, path).type == FileType.Directory
         ):
             raise _is_a_folder(store.name(path))
-        self._temporary = _temporary_path(path)
-        super().__init__(plan, store, path, store.call(path, store.fs.open_output_stream, self._temporary, None))
+        super().__init__(plan, store, path)
 
-    def finish(self, written: Written) -> None:
-        self._store.call(self._target, self._file.close)
-        self._store.call(self._target, self._publish)
+    def _open_temporary(self) -> Any:
+        return self._store.fs.open_output_stream(self._temporary, None)
 
     def _publish(self) -> None:
         from pyarrow.fs import copy_files
@@ -156,9 +167,5 @@ class ArrowOutput(OpenOutput):
                 raise
         fs.delete_file(self._temporary)
 
-    def discard(self) -> None:
-        super().discard()
-        with suppress(Exception):
-            self._file.close()
-        with suppress(Exception):
-            self._store.fs.delete_file(self._temporary)
+    def _remove_temporary(self) -> None:
+        self._store.fs.delete_file(self._temporary)
