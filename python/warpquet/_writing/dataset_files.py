@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from warpquet._table import Table
 from warpquet._writing.hive import folder_names
+from warpquet._writing.outputs import discard_own, publish
 from warpquet._writing.sinks import open_path
-from warpquet._writing.write import discard_own, publish
 
 if TYPE_CHECKING:
     import pyarrow

@@ -1,6 +1,10 @@
-"""An open sink, and the sinks that are no files."""
+"""An open sink and how it ends, and the sinks that are no files."""
 
 from __future__ import annotations
+
+from time import perf_counter
+
+from warpquet._writing.metadata import FileMetadata
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -67,3 +71,20 @@ class Output:
 
     def discard(self) -> None:
         self.writer.discard()
+
+
+def publish(output: Output, chunks_path: str | None, progress: bool | None, start: float) -> FileMetadata:
+    """Finishes the file, or discards it."""
+    try:
+        written = output.writer.close(progress)
+        output.finish(written)
+    except BaseException:
+        discard_own(output)
+        raise
+    return FileMetadata(written, output.path, chunks_path, (perf_counter() - start) * 1e3)
+
+
+def discard_own(output: Output) -> None:
+    """A forked child leaves the file to the process that opened it."""
+    if not output.writer.is_inherited():
+        output.discard()

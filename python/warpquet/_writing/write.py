@@ -11,7 +11,7 @@ from warpquet import _native
 from warpquet._handover.imports import native_batches
 from warpquet._tuning import tuning
 from warpquet._writing.inputs import Input
-from warpquet._writing.metadata import FileMetadata
+from warpquet._writing.outputs import discard_own, publish
 from warpquet._writing.sinks import open_sink
 
 TYPE_CHECKING = False
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import pyarrow
     import pyarrow.parquet
 
+    from warpquet._writing.metadata import FileMetadata
     from warpquet._writing.outputs import Output
     from warpquet._writing.sinks import Sink
 
@@ -272,23 +273,6 @@ def make_plan(like: _native.Table, compression: Compression, engine: Engine, opt
     listed = {name: list(value) if hasattr(value, "__next__") else value for name, value in given.items()}
     keywords = {**listed, "compression": compression, "engine": engine}
     return _native.WritePlan(like, keywords, tuning.row_group_bytes, tuning.round_bytes)
-
-
-def publish(output: Output, chunks_path: str | None, progress: bool | None, start: float) -> FileMetadata:
-    """Finishes the file, or discards it."""
-    try:
-        written = output.writer.close(progress)
-        output.finish(written)
-    except BaseException:
-        discard_own(output)
-        raise
-    return FileMetadata(written, output.path, chunks_path, (perf_counter() - start) * 1e3)
-
-
-def discard_own(output: Output) -> None:
-    """A forked child leaves the file to the process that opened it."""
-    if not output.writer.is_inherited():
-        output.discard()
 
 
 def _optional_path(path: str | os.PathLike[str] | None) -> str | None:
