@@ -13,10 +13,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from urllib.parse import unquote
 
 from warpquet._sources import credentials
-from warpquet._sources.secrets import USER
+from warpquet._sources.secrets import s3_keys_in
 from warpquet._sources.translation import Translation, Untranslatable, is_true
 
 AWS_KEYS = {"aws_access_key_id", "aws_secret_access_key", "aws_session_token"}
@@ -61,9 +60,7 @@ def _without(options: Mapping[str, str], names: set[str]) -> dict[str, str]:
 
 
 def translate_s3(options: Translation, root_url: str) -> None:
-    if user := USER.search(root_url):
-        key, _, secret = map(unquote, user[1].partition(":"))
-        options.given = {"key": key, "secret": secret, **options.given}
+    options.given = {**s3_keys_in(root_url), **options.given}
     _take_s3fs_options(options)
     profile = options.take("profile", "aws_profile", "s3.profile-name", "client.profile-name")
     scheme = "http" if options.take("use_ssl") is False else "https"

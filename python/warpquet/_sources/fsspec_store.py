@@ -10,19 +10,18 @@ from collections.abc import Mapping
 from functools import partial
 from glob import escape
 from typing import Any
-from urllib.parse import unquote
 
 from warpquet import _native
 from warpquet._sources.filesystem import OBJECT_STORES, FileSystemStore
-from warpquet._sources.patterns import is_pattern, no_match, visible
+from warpquet._sources.patterns import HADOOP_FOLDER_MARKER, is_pattern, no_match, visible
 from warpquet._sources.python_files import LISTED_MARKS, FileObject, FsspecFile, SerialFile
-from warpquet._sources.secrets import USER, redact, scrub
+from warpquet._sources.secrets import USER, redact, s3_keys_in, scrub
 from warpquet._sources.stores import FolderTest, Store
 from warpquet._sources.table_folders import warn_of_delta_log
 
 MOST_REQUESTS = 32
 # Consoles and Hadoop mark the folders of an object store with empty objects.
-FOLDER_MARKERS = ("/", "_$folder$")
+FOLDER_MARKERS = ("/", HADOOP_FOLDER_MARKER)
 # File systems that have one connection, one position or one cache for all callers.
 SERIAL_CLASSES = {"AbstractArchiveFileSystem", "CachingFileSystem", "FTPFileSystem", "SFTPFileSystem"}
 
@@ -150,10 +149,9 @@ def _open_url(url: str, options: Mapping[str, Any]) -> tuple[Any, str]:
     from fsspec.core import url_to_fs
 
     given = [url, options]
-    # pyarrow's way to give S3 its keys, which s3fs would take for a part of the bucket's name.
-    if url.startswith(("s3://", "s3a://")) and (user := USER.search(url)):
-        key, _, secret = map(unquote, user[1].partition(":"))
-        url, options = USER.sub("", url, count=1), {"key": key, "secret": secret, **options}
+    # s3fs would take the keys for a part of the bucket's name.
+    if url.startswith(("s3://", "s3a://")) and (keys := s3_keys_in(url)):
+        url, options = USER.sub("", url, count=1), {**keys, **options}
     try:
         fs, path = url_to_fs(url, **options)
     except Exception as error:

@@ -22,6 +22,14 @@ def redact(url: str) -> str:
     return QUERY.sub(r"\1\2", USER.sub("", url))
 
 
+def s3_keys_in(url: str) -> dict[str, str]:
+    """pyarrow's way to give S3 its keys is before the bucket. They get the names of s3fs's options."""
+    if (user := USER.search(url)) is None:
+        return {}
+    key, _, secret = map(unquote, user[1].partition(":"))
+    return {"key": key, "secret": secret}
+
+
 def secrets_in(options: Any, is_secret: bool = False) -> Iterator[str]:
     """The credentials in storage options, and in URLs among them."""
     if isinstance(options, Mapping):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from warpquet._sources.patterns import is_pattern, is_visible_name, no_match
+from warpquet._sources.patterns import HADOOP_FOLDER_MARKER, is_pattern, is_visible_name, no_match
 from warpquet._sources.table_folders import warn_of_delta_log
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class Search:
         warn_of_delta_log(f"{path}/"[len(prefix) - 1 :] for path, _, _ in entries)
         for path, size, etag in entries:
             # Consoles and Hadoop mark a folder with an empty object.
-            is_marker = size == 0 and (f"{path}/" in folders or path.endswith("_$folder$"))
+            is_marker = size == 0 and (f"{path}/" in folders or path.endswith(HADOOP_FOLDER_MARKER))
             if size is not None and path.startswith(prefix) and not is_marker and self._wants(path):
                 self.files.append(Found(path, self.partition_path(path[: path.rfind("/") + 1]), size, etag))
         return sorted(filter(self.matched, folders))

@@ -6,6 +6,7 @@ import re
 from typing import TYPE_CHECKING
 
 from warpquet._reading.partitions import HIVE_NULL
+from warpquet._sources.patterns import HADOOP_FOLDER_MARKER
 from warpquet._table import Table
 from warpquet._writing.hive import key_of, text_of, with_parents
 
@@ -41,6 +42,6 @@ def _has_text_at_depth_of(folder: str, root: Folder) -> bool:
     for part in folder.split("/"):
         parents = sorted(level, key=lambda parent: not folder.startswith(parent))[:MOST_LISTED_FOLDERS]
         entries = (entry for parent in parents for entry in root.entries(parent) if key_of(entry) == key_of(part))
-        level = [f"{entry}/" for entry in entries if not entry.endswith("_$folder$")]
+        level = [f"{entry}/" for entry in entries if not entry.endswith(HADOOP_FOLDER_MARKER)]
     texts = (entry for entry in level if (text := text_of(entry[:-1])) != HIVE_NULL and not INTEGER.fullmatch(text))
     return any(root.holds_entries(entry[:-1]) for entry in texts)

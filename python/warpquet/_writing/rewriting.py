@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from warpquet import _native
 from warpquet._errors import warn
 from warpquet._reading.partitions import Partitioning
-from warpquet._sources.patterns import is_visible_name
+from warpquet._sources.patterns import is_visible_path
 from warpquet._sources.table_folders import DELTA_LOG
 from warpquet._writing.hive import key_of, with_parents
 from warpquet._writing.own_files import paths_within
@@ -36,7 +36,7 @@ class Rewrite:
         # These include the files whose statistics rule out all their rows.
         self._opened = {*self._read.values(), *self._passing_by_keys(paths)} if paths else set()
         # Otherwise "delete_matching" replaces the root's files by those of another folder.
-        self._replaces_own_files = any(self._has_same_keys(path) and _is_visible(path) for path in paths.values())
+        self._replaces_own_files = any(self._has_same_keys(path) and is_visible_path(path) for path in paths.values())
 
     def check(self, template: str, deletes_matching: bool, limits_files: bool) -> None:
         """Refuses a write that could lose rows of the scan, and warns of one that leaves them in the root twice."""
@@ -60,7 +60,7 @@ class Rewrite:
         staying = [
             file
             for file, path in self._read.items()
-            if _is_visible(path)
+            if is_visible_path(path)
             and not (deletes_matching and self._has_same_keys(path))
             and named_alike.get(file) != template.replace("{i}", "0")
         ]
@@ -75,7 +75,9 @@ class Rewrite:
 
     def emptied_folders(self, files: list[FileMetadata], doomed: set[str]) -> set[str]:
         """The folders whose rows have gone to others, because their names are not those that the keys give."""
-        own = {self._folder_of(path) for path in self._read.values() if self._has_same_keys(path) and _is_visible(path)}
+        own = {
+            self._folder_of(path) for path in self._read.values() if self._has_same_keys(path) and is_visible_path(path)
+        }
         new = {self._folder_of(str(file._chunks_path)) for file in files}
         # On some file systems, names that differ only in case are one folder.
         new_files = {str(file._chunks_path).lower() for file in files}
@@ -95,7 +97,7 @@ class Rewrite:
         """
         if not self._replaces_own_files:
             return doomed
-        holders = with_parents(filter(_is_visible, self._opened))
+        holders = with_parents(filter(is_visible_path, self._opened))
 
         def removable(entry: str) -> set[str]:
             if entry in holders:
@@ -135,7 +137,7 @@ class Rewrite:
                 'the scan has only a part of its files\' rows, as a shard has, and "delete_matching" would delete the '
                 "others; rewrite a scan of whole files, or write to another root"
             )
-        if not _is_visible(template):
+        if not is_visible_path(template):
             raise ValueError(f"basename_template {template!r} would replace the files by hidden ones")
         if folder := text_taken_for_a_number(self._view.dataset, self._read.values(), self._root):
             raise ValueError(
@@ -163,8 +165,3 @@ class Rewrite:
         return (
             view.plan.num_rows < dataset.view(dataset.native.rows(None), view.columns, view.filter, True).plan.num_rows
         )
-
-
-def _is_visible(path: str) -> bool:
-    *folders, name = path.split("/")
-    return is_visible_name(name, False, []) and all(is_visible_name(folder, True, []) for folder in folders)

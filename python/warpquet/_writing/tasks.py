@@ -75,7 +75,7 @@ class SharedWrite:
     def _warn_of_other_layouts(self, root: Folder) -> None:
         """They may be the frame's own source, whose rows are then in the root twice."""
         own = "".join(self._partition_cols[:1])
-        entries = (entry for entry in root.entries("") if own and is_visible_name(entry, True, []))
+        entries = (entry for entry in root.entries("") if own and is_visible_name(entry, True))
         if other := next((entry for entry in entries if key_of(entry) != own), None):
             warn(f'{other} stays in the root, since "delete_matching" empties only folders that get a new file')
 
