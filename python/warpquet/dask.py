@@ -73,7 +73,7 @@ def read_parquet(
     elif scan_options:
         raise TypeError(f"a Scan has its options already, and cannot take {', '.join(scan_options)}")
     reader = _Reader(source, backend, dtype_backend, pyarrow_strings_enabled())
-    parts = [_Part(scan) for scan in source.split(parse_bytes(blocksize)) or [source]]
+    parts = [_Part(scan) for scan in source.split(parse_bytes(blocksize))]
     meta = clear_known_categories(reader.empty_frame(source))
     reader.labels = list(meta.columns)
     read = ReadScan(  # type: ignore[no-untyped-call]

@@ -77,7 +77,7 @@ def read_parquet(
         coerce_int96_timestamp_unit: The unit of INT96 timestamps. The default is nanoseconds.
         page_checksum_verification: Whether to check the CRC of each page that has one.
         filesystem: An fsspec or pyarrow filesystem that holds the paths.
-        storage_options: Arguments for the fsspec filesystem of a URL.
+        storage_options: The credentials and settings for a URL.
         decryption: The keys of encrypted files.
         progress: Whether a long read shows a bar. None shows it in a terminal or a notebook.
         use_threads: Accepted as pyarrow's keyword, with no effect. A read uses the cores that the process may use.

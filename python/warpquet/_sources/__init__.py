@@ -1,1 +1,1 @@
-"""Where files come from: local paths, bytes, file objects and fsspec's file systems."""
+"""Where files come from: local paths, bytes, file objects, native stores, and fsspec's and pyarrow's file systems."""

@@ -1,1 +1,1 @@
-"""The training loader's arguments and checkpoints. None of this needs PyTorch."""
+"""Training: a loader's arguments, checkpoints and workers, and tensors and codes. None of this needs PyTorch."""

@@ -79,7 +79,7 @@ def write_parquet(
             `"gpu"` and `"cpu"` never fall back to each other.
         column_chunks_file_path: Recorded in the result's `to_arrow()`, for a `_metadata` file.
         filesystem: A file system of fsspec or pyarrow, in which `sink` is a path.
-        storage_options: Passed to fsspec for a URL.
+        storage_options: The credentials and settings for a URL.
         progress: Whether a long write shows a bar. None does so in a terminal or a notebook.
         **options: These, which mean what they do in pyarrow.
 
