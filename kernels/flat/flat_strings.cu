@@ -66,17 +66,20 @@ FLAT_KERNEL(STRING_THREADS) index_flat_strings(const Batch<FlatStrings> batch) {
 // Failure: those of its levels and indices.
 FLAT_KERNEL(FLAT_THREADS) look_up_flat_strings(const Batch<FlatStrings> batch) {
   __shared__ IndexMemory memory;
-  __shared__ Rows rows;
+  __shared__ union {
+    Rows slots;
+    // The bytes of each row of 32 strings, and then the bytes before it.
+    u32 row_bytes[sizeof(Rows) / sizeof(Row)];
+  } rows;
   const FlatStrings* own = block_job(batch);
   if (!own) return;
   const FlatStrings job = *own;
-  const OpenPage open = open_page(batch, job.page, memory.chain, rows);
+  const OpenPage open = open_page(batch, job.page, memory.chain, rows.slots);
   if (!open) return;
-  // From here on the rows are those of the strings, and count their bytes. The offsets first count within their rows.
   const u32 count = open.num_values;
 #pragma unroll 1
-  for (u32 row = threadIdx.x; row < rows_of(count); row += FLAT_THREADS) rows[row] = {};
-  const Offsets offsets = {job.offsets, job.offset_bytes};
+  for (u32 row = threadIdx.x; row < rows_of(count); row += FLAT_THREADS) rows.row_bytes[row] = 0;
+  // The offsets first count within their rows.
   const auto look_up = [&](Indices& indices, u32 from, u32 to) {
     constexpr u32 IN_FLIGHT = MOST_ROWS_IN_FLIGHT;
     to = min(to, count);
@@ -84,7 +87,7 @@ FLAT_KERNEL(FLAT_THREADS) look_up_flat_strings(const Batch<FlatStrings> batch) {
     for (u32 row = from / 32 + warp_id() * IN_FLIGHT; row * 32 < to; row += FLAT_THREADS / 32 * IN_FLIGHT) {
       const auto value_in = [&](u32 i) { return (row + i) * 32 + lane_id(); };
       const auto is_own = [&](u32 i) { return value_in(i) - from < to - from; };
-      u32 entries[IN_FLIGHT], starts[IN_FLIGHT], sizes[IN_FLIGHT];
+      u32 entries[IN_FLIGHT], starts[IN_FLIGHT], sizes[IN_FLIGHT], ends[IN_FLIGHT];
 #pragma unroll
       for (u32 i = 0; i < IN_FLIGHT; i++) entries[i] = is_own(i) ? value_in(i) : from;
       indices.look_up(entries);
@@ -93,54 +96,40 @@ FLAT_KERNEL(FLAT_THREADS) look_up_flat_strings(const Batch<FlatStrings> batch) {
         starts[i] = job.starts[entries[i]] + 4;
         sizes[i] = job.starts[entries[i] + 1] - starts[i];
       }
-      u32 ends[IN_FLIGHT];
 #pragma unroll
-      for (u32 i = 0; i < IN_FLIGHT; i++) ends[i] = warp_inclusive_sum(is_own(i) ? sizes[i] : 0) + rows[row + i].bits;
+      for (u32 i = 0; i < IN_FLIGHT; i++) ends[i] = warp_inclusive_sum(is_own(i) ? sizes[i] : 0) + rows.row_bytes[row + i];
       __syncwarp();
 #pragma unroll
       for (u32 i = 0; i < IN_FLIGHT; i++) {
-        if (is_own(i)) job.sources[value_in(i)] = starts[i], offsets.set(value_in(i) + 1, ends[i]);
-        if (lane_id() == 31) rows[row + i].bits = ends[i];
+        if (is_own(i)) job.sources[value_in(i)] = starts[i], job.offsets[value_in(i) + 1] = ends[i];
+        if (lane_id() == 31) rows.row_bytes[row + i] = ends[i];
       }
     }
   };
   if (!for_each_round(batch, job.page, open, memory, look_up)) return;
 
-  const auto bytes_in = [](Row row) { return row.bits; };
-  const auto halves = [](Row, u64 before) { return Row{(u32)before, (u32)(before >> 32)}; };
-  report_totals(job, count, scan_rows(rows, rows_of(count), memory.chain, bytes_in, halves));
-  if (threadIdx.x == 0) offsets.set(0, 0);
-  const auto add_row_starts = [&](auto ends) {
-    for_each_in_flight(
-        count, [&](u32 value) { return ends[value + 1]; },
-        [&](u32 value, auto end) {
-          const Row before = rows[value / 32];
-          ends[value + 1] = end + ((u64)before.before << 32 | before.bits);
-        });
-  };
-  job.offset_bytes == 4 ? add_row_starts(job.offsets.as<u32>()) : add_row_starts(job.offsets.as<u64>());
+  const auto bytes_in = [](u32 bytes) { return bytes; };
+  const auto bytes_before = [](u32, u64 before) { return (u32)before; };
+  report_totals(job, count, scan_rows(rows.row_bytes, rows_of(count), memory.chain, bytes_in, bytes_before));
+  if (threadIdx.x == 0) job.offsets[0] = 0;
+  const auto end_in_row = [&](u32 value) { return job.offsets[value + 1]; };
+  const auto store = [&](u32 value, u32 end) { job.offsets[value + 1] = rows.row_bytes[value / 32] + end; };
+  for_each_in_flight(count, end_in_row, store);
 }
 
 // A page's strings, whose offsets count from `origin`.
-template <class Offset>
 struct FoundStrings {
-  Span<Offset> ends;  // with `gap` bytes before each string
-  Span<u32> sources;
-  u32 num_strings, gap;
-  Offset origin;
+  DenseStrings found;
+  u32 gap;  // of PLAIN strings: the bytes before each, which `found.ends` includes
+  u32 origin;
 
-  DEVICE u32 count() const { return num_strings; }
-  DEVICE Offset offset(u32 index) const { return origin + ends[index] - gap * index; }
-  DEVICE u32 source(u32 index) const { return gap ? (u32)ends[index] + gap : sources[index]; }
+  DEVICE FoundStrings(const FlatPage& page, DenseStrings found, u32 origin)
+      : found(found), gap(page.num_entries == NONE ? 4 : 0), origin(origin) {}
+
+  DEVICE u32 count() const { return found.count; }
+  DEVICE u32 offset(u32 index) const { return origin + found.ends[index] - gap * index; }
+  DEVICE u32 source(u32 index) const { return gap ? found.ends[index] + gap : found.sources[index]; }
 };
-
-template <class Use>
-DEVICE void with_strings(const FlatPage& page, const DenseStrings& strings, u32 origin, Use use) {
-  const u32 gap = page.num_entries == NONE ? 4 : 0;
-  if (strings.end_bytes == 8)
-    return use(FoundStrings<u64>{strings.ends.as<u64>(), strings.sources, strings.count, 0, origin});
-  use(FoundStrings<u32>{strings.ends.as<u32>(), strings.sources, strings.count, gap, origin});
-}
 
 // Also writes the validity.
 // Grid: a block for each page.
@@ -153,14 +142,13 @@ FLAT_KERNEL(FLAT_THREADS) write_flat_offsets(const Batch<FlatOffsetsJob> batch) 
   open_page(batch, job.page, chain, slots);
   write_validity(job.slots, slots, job.page.num_levels, job.strings.count);
   const Offsets offsets = {job.offsets, (u32)job.offset_bytes};
-  with_strings(job.page, job.strings, 0, [&, first_byte = job.first_byte](auto strings) {
-    const auto offset_of = [&](u32 slot) {
-      const Row row = slots[slot / 32];
-      return strings.offset(row.before + __popc(row.bits & low_bits(slot % 32)));
-    };
-    const auto store = [&](u32 slot, u64 offset) { offsets.set(slot, first_byte + offset); };
-    for_each_in_flight(job.page.num_levels + 1, offset_of, store);
-  });
+  const FoundStrings strings(job.page, job.strings, 0);
+  const auto offset_of = [&](u32 slot) {
+    const Row row = slots[slot / 32];
+    return strings.offset(row.before + __popc(row.bits & low_bits(slot % 32)));
+  };
+  const auto store = [&, first_byte = job.first_byte](u32 slot, u32 offset) { offsets.set(slot, first_byte + offset); };
+  for_each_in_flight(job.page.num_levels + 1, offset_of, store);
 }
 
 // Grid: a warp for each TILE_BYTES of a page's output.
@@ -172,7 +160,6 @@ KERNEL(TILE_THREADS) copy_flat_strings(const Batch<FlatCopyJob> batch) {
   Runs levels;
   Bytes stored = job.page.dictionary;
   if (job.page.num_entries == NONE) take_levels(job.page, levels, stored);
-  with_strings(job.page, job.strings, (u64)job.data.data % 16, [&](auto strings) {
-    copy_string_tile(strings, Words(stored), job.data, strings.origin, work.tile, owners[warp_id()]);
-  });
+  const FoundStrings strings(job.page, job.strings, (u64)job.data.data % 16);
+  copy_string_tile(strings, Words(stored), job.data, strings.origin, work.tile, owners[warp_id()]);
 }

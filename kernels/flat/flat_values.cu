@@ -15,14 +15,14 @@ struct Tile {
   Words words;
   u32 from, to;
 
-  // The row in which the slots that have fewer values before them than `value` end.
+  // The last row that starts before this value.
   DEVICE u32 last_row_before(u32 value) const {
     const u32 num_rows = rows_of(job.page.num_levels);
     if (value == 0 || value == NONE) return value ? num_rows - 1 : 0;
     return warp_search(num_rows, [&](u32 row) { return slots[row].before < value; });
   }
 
-  // Several rows' loads are in flight at once. A branch would part them, so a null loads the first value instead.
+  // Several rows' loads are in flight at once. A branch would serialise them, so a null loads the first value instead.
   template <class Convert>
   DEVICE void gather(Convert convert) {
     using T = decltype(convert(0u));

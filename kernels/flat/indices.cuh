@@ -8,9 +8,9 @@ struct IndexMemory {
 
   union {
     Chain<FLAT_THREADS> chain;
-    // For each run of the round, by its number: twice its repeated index or, plus one, twice the bit of the stream's
-    // words at which the page's first index would lie. They overwrite only the chain's tables, which it no longer needs
-    // when it visits the runs.
+    // A note for each run of the round, by its number. Bit 0 is set for a bit-packed run. The other bits hold the
+    // repeated index, or the bit position that value 0 would have, which may be negative.
+    // The notes overwrite only the chain's tables, which it no longer needs when it visits the runs.
     u32 notes[NOTES];
   };
   // The bits mark the values that begin a run, except at the start of a row. The count is the run of that first value.
@@ -25,8 +25,8 @@ struct Indices {
   u32 bit_width, mask, num_entries;
   u32 highest;  // that this thread has met
 
-  // All lanes turn the numbers of some of this round's values into their indices. One past the dictionary gives its
-  // last.
+  // All lanes turn the numbers of some of this round's values into their indices.
+  // An index that is out of range becomes that of the last entry.
   template <u32 COUNT>
   DEVICE void look_up(u32 (&values)[COUNT]) {
     u32 notes[COUNT], all_notes = 0;

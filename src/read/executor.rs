@@ -100,7 +100,7 @@ impl Run<'_> {
         Ok((Table::new(arrays, columns.metadata.clone(), task.num_rows, location), stats))
     }
 
-    /// `sources` has those of the chunks.
+    /// `sources` are the files of the chunks, which are checked for changes afterwards.
     fn decode<'a>(
         &self,
         task: &DecodeTask,

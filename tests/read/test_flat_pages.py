@@ -15,6 +15,7 @@ from support.kernel_checks.flat import (
 )
 from support.oracle import assert_reads_like_pyarrow, words, written
 from support.simulated import counts, counts_since
+from warpquet._tuning import tuning
 
 
 @pytest.mark.parametrize("longest_run", [2, 9, 17, 70, 5000])
@@ -56,10 +57,15 @@ def test_flat_and_tiled_chunks_alternate_in_a_column():
     assert_reads_like_pyarrow(sink.getvalue().to_pybytes(), "gpu")
 
 
-def test_strings_that_could_outgrow_narrow_offsets():
-    entries = pa.array(["x" * 200_000, "ab", ""])
-    picks = pa.array([0, None, *[1, 2, None] * 5000, 0])
-    assert_reads_like_pyarrow(written({"s": entries.take(picks)}), "gpu")
+@pytest.mark.usefixtures("simulator")
+@pytest.mark.parametrize(("narrow_limit", "is_tiled"), [(150_000, False), (50_000, True)])
+def test_a_page_of_more_bytes_than_narrow_offsets_reach_is_tiled(monkeypatch, narrow_limit, is_tiled):
+    monkeypatch.setattr(tuning, "narrow_limit", narrow_limit)
+    strings = pa.array(["x" * 1000, None, "ab"] * 300)
+    before = counts("copy_strings")
+    column = wq.read_parquet(written({"s": strings}, max_rows_per_page=300), engine="gpu")["s"].to_arrow()
+    assert column == strings.cast(pa.large_string())
+    assert counts_since(before) == {"copy_strings": is_tiled}
 
 
 @pytest.mark.parametrize("width", [0, 1, 32])

@@ -60,26 +60,24 @@ pub struct FlatStrings {
     pub page: FlatPage,
     /// Where each length prefix is among the PLAIN values of the page or of its dictionary, and where the last ends.
     pub starts: Span<u32>,
-    /// For indices: the bytes before each string, and then all bytes. Each takes `offset_bytes`.
-    pub offsets: Span<u8>,
+    /// For indices: the bytes before each string, and then all bytes. The host uses none that have wrapped around.
+    pub offsets: Span<u32>,
     /// For indices: where each string is in the dictionary.
     pub sources: Span<u32>,
     /// Receives the string totals of a data page.
     pub totals: Span<u64>,
-    pub offset_bytes: u32,
     /// The strings must be UTF-8.
-    pub is_text: u32,
+    pub is_text: u64,
 }
 
 /// The strings of a data page, once they are found.
 #[repr(C)]
 #[derive(Clone, Copy, NoUninit)]
 pub struct DenseStrings {
-    /// The `offsets` of indices, or the `starts` of PLAIN strings. Each takes `end_bytes`.
-    pub ends: Span<u8>,
+    /// The `offsets` of indices, or the `starts` of PLAIN strings.
+    pub ends: Span<u32>,
     pub sources: Span<u32>,
-    pub end_bytes: u32,
-    pub count: u32,
+    pub count: u64,
 }
 
 #[repr(C)]

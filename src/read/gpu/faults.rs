@@ -52,7 +52,7 @@ fn describe(fault: Fault, chunk: &Chunk) -> Error {
         Fault::LevelRange => "a level is higher than the schema allows",
         Fault::ElementWithoutList => "the levels add an element to a list that is empty or null",
         Fault::BitWidth => "the dictionary indices are more than 32 bits wide",
-        Fault::TooFewValues => "the page does not hold as many values as its levels say",
+        Fault::TooFewValues => "the page does not hold as many values as its header and its levels say",
         Fault::DictionaryIndex => "an index lies outside the dictionary",
         Fault::AlpDamaged => "the ALP vectors are damaged or cut short",
         Fault::DeltaHeader => "the delta blocks are damaged or cut short",

@@ -11,9 +11,10 @@ use super::outputs::Place;
 use crate::cuda::abi::flat::*;
 use crate::cuda::abi::{Conversion, Framing, NONE, TILE_BYTES};
 use crate::cuda::{Jobs, Span, Work, kernels};
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::format::page_header::{Encoding, PageHeader, PageKind};
 use crate::format::schema::projection::{self, Leaf, Output};
+use crate::read::decode_task::DecodeTask;
 use crate::read::validate::is_text;
 
 /// A part's pages are all flat or all tiled, since they share its dictionary.
@@ -52,18 +53,9 @@ pub fn needs(leaf: &Leaf, pages: &[LoadedPage]) -> (u64, u64) {
         return (0, 0);
     }
     let scratch_bytes = |LoadedPage { header, .. }: &LoadedPage| {
-        let string_bytes = match header.encoding {
-            Encoding::PLAIN => 4,
-            _ => 4 + offset_bytes(header.num_levels, pages[0].header.plain_bytes.into()),
-        };
-        48 + u64::from(header.num_levels) * u64::from(string_bytes)
+        48 + u64::from(header.num_levels) * if header.encoding == Encoding::PLAIN { 4 } else { 8 }
     };
     (pages.len() as u64, pages.iter().map(scratch_bytes).sum())
-}
-
-/// Each of a page's strings may be nearly its whole dictionary.
-fn offset_bytes(num_levels: u32, dictionary_bytes: u64) -> u32 {
-    if u64::from(num_levels) * dictionary_bytes < 1 << 31 { 4 } else { 8 }
 }
 
 /// `body` is the page's once it is decompressed.
@@ -138,14 +130,13 @@ impl FlatIndexLaunches {
         work: &mut Work,
     ) -> Result<FlatStrings> {
         let (offsets, sources, is_text) = (Span::EMPTY, Span::EMPTY, is_text.into());
-        let mut job = FlatStrings { page, starts: entry_starts, offsets, sources, totals, offset_bytes: 4, is_text };
+        let mut job = FlatStrings { page, starts: entry_starts, offsets, sources, totals, is_text };
         let count = u64::from(page.num_levels);
         if page.num_entries == NONE {
             job.starts = work.scratch(count.min(page.body.len / 4) + 1)?;
             self.plain.push(job);
         } else {
-            job.offset_bytes = offset_bytes(page.num_levels, page.dictionary.len);
-            job.offsets = work.scratch((count + 1) * u64::from(job.offset_bytes))?;
+            job.offsets = work.scratch(count + 1)?;
             job.sources = work.scratch(count)?;
             self.indexed.push(job);
         }
@@ -160,14 +151,22 @@ impl FlatIndexLaunches {
 }
 
 /// The number of a page's strings, and their bytes.
-fn string_totals(strings: &FlatStrings, sizes: Sizes) -> (u32, u64) {
+fn string_totals(strings: &FlatStrings, sizes: Sizes) -> (u64, u64) {
     let word = fetched(sizes, strings.totals);
-    ((word >> STRING_COUNT_SHIFT) as u32, word % (1 << STRING_COUNT_SHIFT))
+    (word >> STRING_COUNT_SHIFT, word % (1 << STRING_COUNT_SHIFT))
 }
 
 impl FlatPages {
     pub fn need_sizes(&self) -> bool {
         !self.of_strings.is_empty()
+    }
+
+    /// A page may repeat a long entry of its dictionary so often that only tiled pages, whose offsets are wide, can hold it.
+    pub fn check_sizes(&self, task: &DecodeTask, sizes: Sizes) -> Result<()> {
+        if self.of_strings.iter().any(|strings| task.offset_bytes(4, string_totals(strings, sizes).1) > 4) {
+            bail!(Unsupported, "a flat page has more strings than 32-bit offsets can reach");
+        }
+        Ok(())
     }
 
     pub fn string_bytes(&self, leaf: &Leaf, pages: Range<usize>, sizes: Sizes) -> u64 {
@@ -215,10 +214,10 @@ impl<'a> FlatDecodeLaunches<'a> {
     }
 
     fn add_strings(&mut self, found: &FlatStrings, place: &mut Place, work: &mut Work) {
-        let &FlatStrings { page, starts, sources, offset_bytes: end_bytes, .. } = found;
+        let &FlatStrings { page, starts, sources, .. } = found;
         let (count, num_bytes) = string_totals(found, self.sizes);
-        let ends = if page.num_entries == NONE { starts.cast() } else { found.offsets };
-        let strings = DenseStrings { ends, sources, end_bytes, count };
+        let ends = if page.num_entries == NONE { starts } else { found.offsets };
+        let strings = DenseStrings { ends, sources, count };
         let slots = take_slots(&page, place, work);
         let (first_byte, width) = (place.first_byte, u64::from(place.string_offsets.width));
         let offsets = place.string_offsets.bytes.slice(slots.first * width, (u64::from(page.num_levels) + 1) * width);

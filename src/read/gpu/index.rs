@@ -154,7 +154,7 @@ fn number_pages<'a>(wave: &Wave<'a>, loaded: Vec<Vec<LoadedPage>>) -> (Vec<Index
     let (mut num_tiled, mut num_flat) = (0, 0);
     let mut parts = Vec::with_capacity(wave.parts.len());
     for (part, pages) in wave.parts.iter().zip(loaded) {
-        let is_flat = flat_pages::are_flat(part.chunk.leaf, &pages);
+        let is_flat = !wave.schedule.tiles_all_pages && flat_pages::are_flat(part.chunk.leaf, &pages);
         let count = if is_flat { &mut num_flat } else { &mut num_tiled };
         let first_page = *count as u32;
         *count += pages.len();

@@ -61,7 +61,7 @@ pub fn load(read: &Read, wave: &Wave, turn: impl Sized, work: &mut Work) -> Resu
         tasks.into_iter().map(run).collect::<Result<Vec<_>>>()?
     } else if wave.schedule.workers_load && num_bytes <= 2 * wave.schedule.wave_weight {
         drop(turn);
-        load_alone(&wave.parts, on_host, work.scratch(num_bytes)?, wave.schedule.piece_bytes, stream)?
+        load_on_this_thread(&wave.parts, on_host, work.scratch(num_bytes)?, wave.schedule.piece_bytes, stream)?
     } else {
         let tasks = plan(&wave.parts, on_host, work.scratch(num_bytes)?, wave.schedule.piece_bytes);
         threads::map_in_turn(tasks, turn, is_alone, |task| task.run_in_slot(stream, Caching::Bypassed))?
@@ -74,8 +74,7 @@ pub fn load(read: &Read, wave: &Wave, turn: impl Sized, work: &mut Work) -> Resu
     Ok(loaded)
 }
 
-/// Runs all tasks on this thread.
-fn load_alone(
+fn load_on_this_thread(
     parts: &[Part],
     on_host: impl Fn(&Part) -> bool,
     to: Span<u8>,
@@ -183,11 +182,11 @@ impl Task<'_> {
 /// read next and so should stay in the cache.
 fn stage<'s>(source: &Source, stretch: &Stretch, staged: &mut &'s mut [u8], caching: Caching) -> Result<&'s [u8]> {
     let to = staged.split_off_mut(..stretch.len() as usize).expect("the slot has room for the task's bytes");
-    let is_short = to.len() < 32 << 10 || caching == Caching::Used;
+    let uses_cache = to.len() < 32 << 10 || caching == Caching::Used;
     match stretch {
-        Stretch::InFile(range) if is_short => source.reader()?.read_into(range.start, to)?,
+        Stretch::InFile(range) if uses_cache => source.reader()?.read_into(range.start, to)?,
         Stretch::InFile(range) => source.reader()?.read_uncached(range.start, to)?,
-        Stretch::InMemory(bytes) if is_short => to.copy_from_slice(bytes),
+        Stretch::InMemory(bytes) if uses_cache => to.copy_from_slice(bytes),
         Stretch::InMemory(bytes) => uncached::copy(bytes, to),
     }
     Ok(to)

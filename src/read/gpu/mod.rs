@@ -88,16 +88,24 @@ impl Read<'_> {
         check_device_room(self.totals.least_result_bytes, self.device)?;
         let _entered = self.device.enter()?;
         self.device.reclaim_exports()?;
+        let mut result = self.run_waves_of_any_kind(Schedule::new(self));
         // A device that is nearly full gets further attempts, which need less scratch memory.
-        let mut result = self.run_waves(Schedule::new(self));
         for (wave_bytes, workers) in [(16 << 20, 4), (2 << 20, 1)] {
             if matches!(result, Err(Error::OutOfMemory(_))) && !self.pace.has_company {
                 self.device.release_memory(false)?;
                 let wave_bytes = self.pace.wave_bytes.map_or(wave_bytes, |own| own.min(wave_bytes));
-                result = self.run_waves(Schedule::fixed(self, wave_bytes, workers));
+                result = self.run_waves_of_any_kind(Schedule::fixed(self, wave_bytes, workers));
             }
         }
         result
+    }
+
+    /// Only its sizes show that a page is too much for the kernels of flat pages.
+    fn run_waves_of_any_kind(&self, schedule: Schedule) -> Result<Vec<Array>> {
+        match self.run_waves(schedule) {
+            Err(Error::Unsupported(_)) => self.run_waves(Schedule { tiles_all_pages: true, ..schedule }),
+            result => result,
+        }
     }
 
     fn run_waves(&self, schedule: Schedule) -> Result<Vec<Array>> {
@@ -213,6 +221,7 @@ impl<'a> Executor<'a> {
         work: &mut Work,
     ) -> Result<()> {
         let sizes = if indexed.needs_sizes { Some(faults::checked(work.run(self.wait())?, indexed)?) } else { None };
+        indexed.flat.check_sizes(self.read.task, sizes.as_ref())?;
         if self.placement.lock().holds_up(wave) {
             work.submit()?;
         }

@@ -15,11 +15,12 @@ pub struct Schedule {
     /// For all waves that are under way.
     pub most_scratch_bytes: u64,
     /// The read is so short that the latency of every wave counts.
-    pub is_brief: bool,
+    pub is_short: bool,
     /// How much to read at a time. Small pieces keep all threads busy in a small read.
     pub piece_bytes: u64,
     /// Whether each worker loads its own waves. Otherwise the threads of the uploads share each wave.
     pub workers_load: bool,
+    pub tiles_all_pages: bool,
 }
 
 /// Less is not worth a wave's launches, and its handover to the threads of the uploads.
@@ -37,10 +38,10 @@ impl Schedule {
         // slower than eight of them.
         let workers = if totals.has_remote_source { WORKERS } else { (threads::most_workers() * 3 / 4).max(WORKERS) };
         let mut schedule = Self::fixed(read, wave_weight, workers);
-        schedule.is_brief |= stored_bytes <= 32 << 20;
+        schedule.is_short |= stored_bytes <= 32 << 20;
         let is_mostly_planning = stored_bytes <= totals.num_pages.saturating_mul(8 << 10);
         // With a worker on each core, two share a hardware queue, and each would wait out the other's long launches.
-        if (schedule.is_brief || is_mostly_planning) && !totals.has_slow_chunk && !totals.has_remote_source {
+        if (schedule.is_short || is_mostly_planning) && !totals.has_slow_chunk && !totals.has_remote_source {
             schedule.let_workers_load(weight);
         }
         schedule
@@ -56,9 +57,10 @@ impl Schedule {
             wave_weight,
             most_chunk_weight: wave_weight,
             most_scratch_bytes: most_scratch_bytes(read.totals),
-            is_brief: weight <= 2 * wave_weight,
+            is_short: weight <= 2 * wave_weight,
             piece_bytes: least_bytes.max(stored_bytes / 64).min(SLOT_BYTES as u64) & !4095,
             workers_load: false,
+            tiles_all_pages: false,
         }
     }
 
@@ -76,7 +78,7 @@ impl Schedule {
     }
 }
 
-/// The scratch memory of all waves should stay below the size of the result, plus 512 MiB.
+/// The scratch memory of all waves should stay below the size of the result, plus 512 MiB. That size is a low estimate.
 fn most_scratch_bytes(totals: &ChunkTotals) -> u64 {
     totals.weight.max(totals.least_result_bytes).saturating_add(512 << 20)
 }
@@ -84,7 +86,7 @@ fn most_scratch_bytes(totals: &ChunkTotals) -> u64 {
 /// A wave for each hardware queue, if memory allows. The last wave's work cannot overlap the upload, which bounds it too.
 fn usual_wave_weight(totals: &ChunkTotals) -> u64 {
     let most = if totals.has_zstd { 64 << 20 } else { 40 << 20 };
-    // A wave's scratch memory is up to four times its weight.
+    // A wave's scratch memory is seldom more than four times its weight. If it is, fewer waves find room.
     let affordable = most_scratch_bytes(totals) / 4;
     totals.weight.min(affordable).div_ceil(WORKERS as u64).clamp(LEAST_WAVE_WEIGHT, most)
 }

@@ -15,7 +15,7 @@ use crate::error::Result;
 pub struct Splitting {
     plain_bytes: u64,
     is_late: bool,
-    is_brief: bool,
+    is_short: bool,
     least_band_bytes: u64,
 }
 
@@ -23,7 +23,7 @@ impl Splitting {
     /// For a wave whose pages have `plain_bytes`. `is_late` says that little else runs, which could hide their latency.
     pub fn new(plain_bytes: u64, schedule: &Schedule, is_late: bool) -> Self {
         let least_band_bytes = (schedule.wave_weight / 4).clamp(256 << 10, 2 << 20);
-        Self { plain_bytes, is_late, is_brief: is_late && schedule.is_brief, least_band_bytes }
+        Self { plain_bytes, is_late, is_short: is_late && schedule.is_short, least_band_bytes }
     }
 
     /// Splitting costs throughput, so it pays only for a page whose one block would outlast the others, and for a small
@@ -36,7 +36,7 @@ impl Splitting {
             CompressionCodec::SNAPPY if self.is_late => LEAST_BYTES,
             CompressionCodec::SNAPPY => 2 << 20,
             // gzip's are decoded twice, which takes longer than the other waves of a long read do.
-            CompressionCodec::GZIP if !self.is_brief => beside_others,
+            CompressionCodec::GZIP if !self.is_short => beside_others,
             _ if self.is_late => (self.plain_bytes / 64).clamp(LEAST_BYTES, beside_others),
             _ => beside_others,
         }

@@ -167,7 +167,7 @@ impl<'a> Waves<'a> {
         let earlier = parts.iter().filter_map(|part| self.last_waves[part.chunk.leaf_index].replace(index));
         let mut after: Vec<_> = earlier.filter(|&wave| wave != index).collect();
         after.dedup();
-        let is_late = self.schedule.is_brief || self.weight_left < 2 * wave_weight;
+        let is_late = self.schedule.is_short || self.weight_left < 2 * wave_weight;
         Ok(Some(Wave { index, parts, after, schedule: self.schedule, is_last: self.chunks.is_empty(), is_late }))
     }
 
