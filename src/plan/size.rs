@@ -216,7 +216,7 @@ impl ReadPlan {
                 match (*origin, schema_group.place(column)) {
                     (Origin::File(index), _) if field.data_type().is_string() => {
                         let values = &self.dataset.file_columns[index].values;
-                        width + (values.get_buffer_memory_size() / values.len()) as u64
+                        width + (values.get_buffer_memory_size() / values.len().max(1)) as u64
                     }
                     (_, Some(place))
                         if schema_group.projection.columns[place]

@@ -187,6 +187,13 @@ def test_partitions_without_columns_take_the_schema_of_others(engine, tmp_path, 
     assert table.to_arrow().to_pydict() == {"v": [], "day": []}
 
 
+def test_a_string_key_whose_folders_are_all_null(engine, tmp_path):
+    folder(tmp_path, {"k=__HIVE_DEFAULT_PARTITION__/f": {"v": [1, 2, 3]}})
+    scan = wq.scan_parquet(tmp_path, schema=pa.schema({"v": pa.int64(), "k": pa.string()}), engine=engine)
+    assert [batch.num_rows for batch in scan.batches(2)] == [2, 1]
+    assert scan.filter([("v", ">", 2)]).read().to_arrow().to_pydict() == {"v": [3], "k": [None]}
+
+
 def test_a_key_that_a_file_stores_with_the_null_type(tmp_path):
     folder(tmp_path, {"k=__HIVE_DEFAULT_PARTITION__/f": {"v": [1], "k": [None]}, "k=a/f": {"v": [2]}})
     assert wq.read_parquet(tmp_path).to_arrow().to_pydict() == {"v": [1, 2], "k": [None, "a"]}
