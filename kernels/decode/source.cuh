@@ -49,7 +49,8 @@ struct Source {
   }
 };
 
-// A tile's first value, or NONE. A null slot loads that one in place of its own, since a branch would serialise the loads.
+// A tile's first value, or NONE. A null slot loads that one in place of its own, since a branch would serialise the
+// loads.
 DEVICE u32 first_value(const Page& page, u32 tile) {
   const u32 first = values_before(page, tile);
   return first < values_before(page, tile + 1) ? first : NONE;

@@ -97,7 +97,8 @@ FLAT_KERNEL(FLAT_THREADS) look_up_flat_strings(const Batch<FlatStrings> batch) {
         sizes[i] = job.starts[entries[i] + 1] - starts[i];
       }
 #pragma unroll
-      for (u32 i = 0; i < IN_FLIGHT; i++) ends[i] = warp_inclusive_sum(is_own(i) ? sizes[i] : 0) + rows.row_bytes[row + i];
+      for (u32 i = 0; i < IN_FLIGHT; i++)
+        ends[i] = warp_inclusive_sum(is_own(i) ? sizes[i] : 0) + rows.row_bytes[row + i];
       __syncwarp();
 #pragma unroll
       for (u32 i = 0; i < IN_FLIGHT; i++) {

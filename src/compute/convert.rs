@@ -11,7 +11,7 @@ use super::types::{change, describe, extensions_differ};
 use super::{cast, rebuild};
 use crate::cuda::Meter;
 use crate::error::{Error, Result, bail};
-use crate::table::{Array, Layout, Location, Table, child_fields, retyped};
+use crate::table::{Array, Layout, Location, Table, child_fields, retyped, values_of};
 
 /// As `cast`, to any fields that `obstacle` allows. The host converts the leaves that no kernel does.
 pub fn convert(table: &Table, fields: &Fields, meter: &Arc<Meter>) -> Result<Table> {
@@ -44,10 +44,6 @@ fn obstacle_within(from: &Field, to: &Field, is_map_entry: bool) -> Option<Strin
     let is_map = matches!(from.data_type(), Map(..));
     matched_children(values_of(from.data_type()), values_of(to.data_type()), is_map_entry)
         .find_map(|(place, child)| obstacle_within(&own[place?], &child, is_map))
-}
-
-fn values_of(data_type: &DataType) -> &DataType {
-    if let DataType::Dictionary(_, values) = data_type { values } else { data_type }
 }
 
 /// Each child of `to`, with the place of the child of `from` that fills it. A map's key and value may have any names.
@@ -165,11 +161,11 @@ impl Converter<'_> {
     }
 
     fn on_host(&self, array: &Array, to: &DataType) -> Result<Array> {
-        let values = Table::of_column(array.clone(), self.location).to(None, self.meter)?.columns[0].to_arrow();
+        let values = array.clone().moved(self.location, None, self.meter)?.to_arrow();
         let converted = exact_cast(&values, to).map_err(|cause| {
             Error::Argument(format!("its {} values cannot become the schema's {to}: {cause}", array.data_type()))
         })?;
         let converted = Array::from_arrow(retyped(&array.field, to.clone()), &converted)?;
-        Ok(Table::of_column(converted, None).to(self.location, self.meter)?.columns[0].clone())
+        converted.moved(None, self.location, self.meter)
     }
 }

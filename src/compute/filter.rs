@@ -149,9 +149,8 @@ fn arrow_batch(on_host: &Table) -> RecordBatch {
 ///
 /// Foreign conditions need Python's lock, so they run on this thread. A pool's thread must never wait for that lock.
 fn without_foreign_conditions(table: &Table, predicate: &Predicate, meter: &Arc<Meter>) -> Result<(Table, Predicate)> {
-    let used = predicate.columns();
+    let (used, mut predicate) = predicate.over_own_columns();
     let table = table.select(&used);
-    let mut predicate = predicate.with_columns(|column| used.partition_point(|&other| other < column));
     let mut columns = table.columns.to_vec();
     for leaf in predicate.leaves_mut() {
         let Predicate::Foreign(foreign) = leaf else { continue };
@@ -161,7 +160,7 @@ fn without_foreign_conditions(table: &Table, predicate: &Predicate, meter: &Arc<
         let passed = Array::from_arrow(Field::new("", DataType::Boolean, false).into(), &passed)?;
         let against = RightSide::Literal(Arc::new(BooleanArray::from(vec![true])));
         *leaf = Predicate::Condition(Condition { column: columns.len(), against, passes: Relations::EQUAL });
-        columns.push(Table::of_column(passed, None).to(table.location, meter)?.columns[0].clone());
+        columns.push(passed.moved(None, table.location, meter)?);
     }
     Ok((table.with_columns(columns, table.num_rows), predicate))
 }

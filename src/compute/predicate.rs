@@ -176,6 +176,13 @@ impl Predicate {
         columns
     }
 
+    /// The columns that it reads, and the same tree for a table of only those.
+    pub fn over_own_columns(&self) -> (Vec<usize>, Self) {
+        let used = self.columns();
+        let moved = self.with_columns(|column| used.partition_point(|&other| other < column));
+        (used, moved)
+    }
+
     /// The same tree, for columns at other positions.
     pub fn with_columns(&self, position: impl Fn(usize) -> usize) -> Self {
         let mut moved = self.clone();

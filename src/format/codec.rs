@@ -3,10 +3,19 @@
 use std::cell::RefCell;
 use std::io::{self, Read};
 
+use bytes::Bytes;
 use parquet::basic::CompressionCodec;
 
 use super::page_header::PageHeader;
 use crate::error::{Result, bail};
+use crate::table::HostMemory;
+
+/// The body of a compressed page, in memory of its own.
+pub fn decompressed(codec: CompressionCodec, page: &PageHeader, stored: &[u8]) -> Result<Bytes> {
+    let mut body = HostMemory::new(page.plain_bytes.into())?;
+    decompress_page(codec, page, stored, body.bytes())?;
+    Ok(Bytes::from_owner(body))
+}
 
 /// No stream of the codec expands by more, so a page that claims to is refused before its memory is taken.
 pub fn greatest_ratio(codec: CompressionCodec) -> u64 {

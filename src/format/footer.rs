@@ -14,6 +14,9 @@ use super::thrift::{BINARY, Cursor, I32, I64, LIST, Parsed, Problem, STRUCT};
 use crate::error::{Result, bail};
 use crate::runtime::host_room::{make_host_room, no_host_room};
 
+/// The key under which writers store the Arrow schema.
+pub const STORED_SCHEMA: &str = "ARROW:schema";
+
 /// A field of the schema.
 #[derive(PartialEq)]
 pub struct Element {
@@ -170,7 +173,12 @@ impl Footer {
     }
 
     pub fn stored_schema(&self) -> Option<&[u8]> {
-        self.metadata.iter().find(|(key, _)| key == b"ARROW:schema").map(|(_, value)| &value[..])
+        self.value(STORED_SCHEMA)
+    }
+
+    /// Of its key-value metadata.
+    pub fn value(&self, key: &str) -> Option<&[u8]> {
+        self.metadata.iter().find(|(own, _)| own == key.as_bytes()).map(|(_, value)| &value[..])
     }
 }
 

@@ -3,6 +3,7 @@
 
 use super::integers::unpack;
 use super::thrift::Cursor;
+use super::thrift::writer::write_varint;
 
 /// A position in RLE and bit-packed runs. Its methods give `None` if the runs are damaged.
 pub struct Levels<'a> {
@@ -121,15 +122,11 @@ impl LevelWriter {
     }
 
     fn end_run(&mut self) {
-        let mut header = std::mem::take(&mut self.repeats) << 1;
-        if header == 0 {
-            return;
+        let repeats = std::mem::take(&mut self.repeats);
+        if repeats > 0 {
+            write_varint(&mut self.runs, repeats << 1);
+            self.runs.push(self.level);
         }
-        while header >= 0x80 {
-            self.runs.push(header as u8 | 0x80);
-            header >>= 7;
-        }
-        self.runs.extend([header as u8, self.level]);
     }
 
     /// With a `max_level` of 0, a page stores no levels.

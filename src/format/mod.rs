@@ -16,6 +16,7 @@ pub mod page_header;
 pub mod page_index;
 pub mod page_rows;
 pub mod prefix;
+pub mod raw_header;
 pub mod schema;
 pub mod statistics;
 pub mod thrift;

@@ -8,13 +8,12 @@ use bytes::Bytes;
 use parquet::basic::CompressionCodec;
 
 use super::chunk::{Chunk, PickedPage};
-use super::codec::decompress_page;
+use super::codec::decompressed;
 use super::levels::{LevelWriter, Levels};
 use super::page_header::{Encoding, PageHeader, PageKind};
 use super::prefix::{self, length_prefixed};
 use crate::error::{Error, Result};
 use crate::io::BufferedReader;
-use crate::table::HostMemory;
 
 /// What a page's repetition levels say.
 pub struct RowCount {
@@ -73,12 +72,7 @@ fn v1_repetition_levels(chunk: &Chunk, page: &PageHeader, reader: &mut BufferedR
 }
 
 pub(super) fn plain_body(chunk: &Chunk, page: &PageHeader, stored: &[u8]) -> Result<Bytes> {
-    if !page.is_compressed {
-        return Ok(Bytes::copy_from_slice(stored));
-    }
-    let mut body = HostMemory::new(page.plain_bytes.into())?;
-    decompress_page(chunk.codec, page, stored, body.bytes())?;
-    Ok(Bytes::from_owner(body))
+    if page.is_compressed { decompressed(chunk.codec, page, stored) } else { Ok(Bytes::copy_from_slice(stored)) }
 }
 
 /// An uncompressed page that exists only in memory.

@@ -46,7 +46,7 @@ impl<'a> Scale<'a> {
     pub fn of(data_type: &'a DataType) -> Self {
         use DataType::*;
         const DAY_NANOSECONDS: i64 = 86_400_000_000_000;
-        let time = |kind, unit: TimeUnit| Self::Time { kind, unit: 1000i64.pow(3 - unit as u32) };
+        let time = |kind, unit: TimeUnit| Self::Time { kind, unit: nanoseconds_in(unit).into() };
         match *data_type {
             Timestamp(unit, Some(_)) => time(TimeKind::Instant, unit),
             Timestamp(unit, None) => time(TimeKind::LocalTimestamp, unit),
@@ -209,4 +209,8 @@ impl Value {
     pub fn is_nan(&self) -> bool {
         matches!(self, Self::Float(number) if number.is_nan())
     }
+}
+
+pub fn nanoseconds_in(unit: TimeUnit) -> u32 {
+    [1_000_000_000, 1_000_000, 1_000, 1][unit as usize]
 }

@@ -17,7 +17,7 @@ use crate::format::chunk::Chunk;
 use crate::format::chunk_contents::dictionary_page;
 use crate::format::schema::projection::{Leaf, Projection, Shape};
 use crate::io;
-use crate::table::{child_fields, with_child_fields};
+use crate::table::{child_fields, has_order, with_child_fields};
 
 /// The column number and the path of a leaf, in each group of files.
 type LeafPaths = Vec<(usize, String)>;
@@ -57,11 +57,6 @@ pub fn checked(
         *child = checked(dataset, child, &below.collect::<Vec<_>>(), disagreeing)?;
     }
     Ok(Arc::new((**field).clone().with_data_type(with_child_fields(data_type, children.into_iter()))))
-}
-
-pub fn has_order(field: &FieldRef) -> bool {
-    field.dict_is_ordered() == Some(true)
-        || (field.data_type().is_nested() && child_fields(field.data_type()).iter().any(has_order))
 }
 
 fn first_to_disagree(dataset: &Dataset, stored: &[Stored]) -> Result<Option<String>> {

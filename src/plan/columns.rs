@@ -18,7 +18,7 @@ use crate::format::file::ParquetFile;
 use crate::format::schema::convert::FileSchema;
 use crate::format::schema::projection::{Node, Projection, is_same_field};
 use crate::runtime::threads;
-use crate::table::metadata;
+use crate::table::{has_order, metadata};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Origin {
@@ -111,7 +111,7 @@ impl Columns {
         let is_uniform = dataset.are_all_files(ParquetFile::has_schema_of);
         if shown.is_none() && tested.is_empty() && adds_nothing && is_uniform {
             let as_stored = Self::as_stored(dataset)?;
-            if !as_stored.fields.iter().any(category_order::has_order) {
+            if !as_stored.fields.iter().any(has_order) {
                 return Ok(as_stored);
             }
         }

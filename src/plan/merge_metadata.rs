@@ -21,7 +21,7 @@ const SPARK_LEGACY_MARKS: [&str; 3] =
     ["org.apache.spark.legacyDateTime", "org.apache.spark.legacyINT96", "org.apache.spark.timeZone"];
 
 fn value<'a>(file: &'a ParquetFile, key: &str) -> Option<&'a [u8]> {
-    file.footer.metadata.iter().find(|(own, _)| own == key.as_bytes()).map(|(_, value)| &value[..])
+    file.footer.value(key)
 }
 
 /// `left_out` are the `partial_index_columns`.

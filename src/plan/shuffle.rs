@@ -1,8 +1,10 @@
-//! The order of the rows within a shuffle buffer. Checkpoints depend on it, so it must never change.
+//! The order of shuffled row selections, and of the rows within a shuffle buffer.
+//! Checkpoints depend on it, so it must never change.
 
 use fastrand::Rng;
 
 use super::read_plan::ReadPlan;
+use super::row_selection::RowSelection;
 
 /// The rows of a buffer's order take eight bytes each on the host.
 pub const MOST_BUFFER_ROWS: u64 = 1 << 22;
@@ -10,6 +12,15 @@ pub const MOST_BUFFER_ROWS: u64 = 1 << 22;
 /// About 128 MiB, as far as footers tell.
 pub fn usual_buffer_rows(plan: &ReadPlan) -> u64 {
     ((f64::from(128 << 20) / plan.stored_row_bytes()) as u64).clamp(1, MOST_BUFFER_ROWS)
+}
+
+/// Batches may be shuffled by the same seed, and must not undo this.
+pub fn shuffle_for_shards(selections: &mut [RowSelection], seed: u64) {
+    Rng::with_seed(!seed).shuffle(selections);
+}
+
+pub fn shuffle_for_batches(selections: &mut [RowSelection], seed: u64) {
+    Rng::with_seed(seed).shuffle(selections);
 }
 
 /// A seed for each number, which owes nothing to its neighbours'.

@@ -160,7 +160,7 @@ impl Table {
 
     #[getter]
     fn nbytes(&self) -> u64 {
-        self.0.buffers().iter().map(|buffer| buffer.len()).sum()
+        self.0.num_bytes()
     }
 
     #[getter]

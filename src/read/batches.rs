@@ -5,23 +5,21 @@
 
 use std::sync::Arc;
 
-use arrow_schema::{DataType, FieldRef};
-use fastrand::Rng;
-
+use super::batch_types::with_types;
 use super::budget::{Budget, Charge};
 use super::prefetch::{Prefetcher, Reading};
 use super::stages::Stages;
 use super::windows::Windows;
-use super::{Stats, Target, reshape};
+use super::{Stats, Target};
 use crate::compute;
 use crate::cuda::Meter;
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result};
 use crate::plan::read_plan::ReadPlan;
 use crate::plan::row_selection::count_rows;
-use crate::plan::shuffle::{Permutation, derived_seed, usual_buffer_rows};
+use crate::plan::shuffle::{Permutation, derived_seed, shuffle_for_batches, usual_buffer_rows};
 use crate::runtime::profile::Phases;
 use crate::runtime::progress::Progress;
-use crate::table::{Array, Table, child_fields, retyped, with_child_fields};
+use crate::table::Table;
 
 #[derive(Default)]
 pub struct BatchOptions {
@@ -66,7 +64,7 @@ impl Supply {
             None if count == self.table.num_rows => self.table.clone(),
             None => compute::slice(&self.table, rows, meter)?,
         };
-        let own_bytes: u64 = piece.buffers().iter().map(|buffer| buffer.len()).sum();
+        let own_bytes = piece.num_bytes();
         if is_kept && self.num_bytes > own_bytes + own_bytes / 2 { compute::copy(&piece, meter) } else { Ok(piece) }
     }
 }
@@ -98,7 +96,7 @@ impl Batches {
     pub fn new(plan: &ReadPlan, target: Target, options: &BatchOptions) -> Result<Self> {
         let mut plan = plan.clone();
         let shuffle = options.seed.map(|seed| {
-            Rng::with_seed(seed).shuffle(&mut plan.selections);
+            shuffle_for_batches(&mut plan.selections, seed);
             Shuffle {
                 buffer_rows: options.shuffle_window.unwrap_or_else(|| usual_buffer_rows(&plan)),
                 seed,
@@ -225,7 +223,7 @@ impl Batches {
         }
         match pieces.len() {
             0 | 1 => Ok(pieces.pop()),
-            _ => self.with_room(|meter| reshape::join(pieces.clone(), meter)).map(Some),
+            _ => self.with_room(|meter| compute::concat(&pieces, meter)).map(Some),
         }
     }
 
@@ -279,51 +277,4 @@ impl Batches {
         self.charges.push(charge);
         outcome
     }
-}
-
-/// Every batch has the scan's types, even if its window needed wider ones.
-fn with_types(mut batch: Table, fields: &[FieldRef], meter: &Arc<Meter>) -> Result<Table> {
-    let widened = |batch: &Table| {
-        let mut pairs = batch.schema.fields.iter().zip(fields);
-        pairs.position(|(own, wanted)| !Arc::ptr_eq(own, wanted) && own.data_type() != wanted.data_type())
-    };
-    if widened(&batch).is_some() {
-        batch = compute::cast(&batch, &fields.into(), meter)?;
-    }
-    while let Some(index) = widened(&batch) {
-        let field = &fields[index];
-        let mut columns = batch.columns.to_vec();
-        columns[index] = match with_used_categories(&batch.select(&[index]), field, meter) {
-            Ok(column) if column.data_type() == field.data_type() => column,
-            Ok(_) | Err(Error::Argument(_)) => bail!(
-                Limit,
-                "a batch of column {:?} is too large for its type, {}; pass a smaller number of rows, or a schema with a wider type",
-                field.name(),
-                field.data_type()
-            ),
-            Err(error) => return Err(error),
-        };
-        batch = batch.with_columns(columns, batch.num_rows);
-    }
-    Ok(batch)
-}
-
-/// Encodes a table's only column anew. The merged dictionary of several files may outgrow codes that a batch's own values fit.
-fn with_used_categories(column: &Table, field: &FieldRef, meter: &Arc<Meter>) -> Result<Array> {
-    fn decoded(field: &FieldRef) -> FieldRef {
-        let data_type = match field.data_type() {
-            DataType::Dictionary(_, values) => (**values).clone(),
-            other => with_child_fields(other, child_fields(other).iter().map(decoded)),
-        };
-        retyped(field, data_type)
-    }
-    fn is_ordered(field: &FieldRef) -> bool {
-        field.dict_is_ordered() == Some(true) || child_fields(field.data_type()).iter().any(is_ordered)
-    }
-    // New codes would follow the order of the rows.
-    if is_ordered(field) {
-        return Ok(column.columns[0].clone());
-    }
-    let values = compute::cast(column, &[decoded(field)].into(), meter)?;
-    Ok(compute::convert(&values, &[field.clone()].into(), meter)?.columns[0].clone())
 }

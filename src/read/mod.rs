@@ -1,6 +1,7 @@
 //! Runs a plan. A plain read is one run of an engine. Filters and batches read *windows* of rows, several at a time.
 
 mod assemble;
+mod batch_types;
 mod batches;
 mod budget;
 mod chunk_totals;

@@ -111,7 +111,7 @@ impl Shared {
         };
         stats.add(&Stats::of_meter(&meter));
         stats.bytes_read += self.plan.dataset.pages.take_bytes_read();
-        let num_bytes = charge.device_bytes().max(table.buffers().iter().map(|buffer| buffer.len()).sum());
+        let num_bytes = charge.device_bytes().max(table.num_bytes());
         Ok(Loaded { table, passing, stats, charge, num_bytes })
     }
 

@@ -103,9 +103,9 @@ fn adapt_to_table(
         && own > unit
     {
         let coarser = retyped(&array.field, DataType::Timestamp(*unit, zone.clone()));
-        let times = Table::of_column(array.clone(), location).to(None, meter)?.columns[0].to_arrow();
+        let times = array.clone().moved(location, None, meter)?.to_arrow();
         let times = arrow_cast::cast(&times, coarser.data_type()).expect("every timestamp has a coarser one");
-        *array = Table::of_column(Array::from_arrow(coarser, &times)?, None).to(location, meter)?.columns[0].clone();
+        *array = Array::from_arrow(coarser, &times)?.moved(None, location, meter)?;
     }
     if !array.data_type().is_nested() {
         return Ok(());
@@ -159,9 +159,9 @@ fn name_the_file(
     error
 }
 
-/// At least one piece.
-pub fn join(mut pieces: Vec<Table>, meter: &Arc<Meter>) -> Result<Table> {
-    if pieces.len() == 1 { Ok(pieces.remove(0)) } else { compute::concat(&pieces, meter) }
+/// At least one piece. They are freed once they are joined.
+pub fn join(pieces: Vec<Table>, meter: &Arc<Meter>) -> Result<Table> {
+    compute::concat(&pieces, meter)
 }
 
 /// Joins the last pieces once they are many and short, since an array takes hundreds of bytes besides its rows.

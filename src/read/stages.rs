@@ -105,7 +105,7 @@ impl Stages {
             run(&filter.with_selections(selections), Goal::PassingRows)?;
         let rest = rest.with_selections(passing);
         let Outcome { table: others, stats: of_others, .. } = run(&rest, Goal::Table)?;
-        let held_bytes = tested.location.map_or(0, |_| tested.buffers().iter().map(|buffer| buffer.len()).sum());
+        let held_bytes = tested.location.map_or(0, |_| tested.num_bytes());
         stats.add_stage(&of_others, held_bytes);
         let all: Vec<_> = tested.columns.iter().chain(others.columns.iter()).collect();
         let columns = places.iter().map(|&place| all[place].clone()).collect();

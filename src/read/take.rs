@@ -45,6 +45,6 @@ pub fn take(plan: &ReadPlan, indices: &Table, request: Request, phases: Phases) 
         return Ok(Some((compute::take(&table, places.values(), &meter)?, stats)));
     }
     let places = Array::from_arrow(Field::new("", DataType::UInt64, true).into(), &(Arc::new(places) as ArrayRef))?;
-    let places = Table::of_column(places, None).to(table.location, &meter)?;
-    Ok(compute::take_by(&table, &places.columns[0], &meter)?.map(|table| (table, stats)))
+    let places = places.moved(None, table.location, &meter)?;
+    Ok(compute::take_by(&table, &places, &meter)?.map(|table| (table, stats)))
 }

@@ -4,6 +4,7 @@ pub mod engine;
 pub mod host_room;
 pub mod mapping;
 pub mod panics;
+pub mod per_process;
 pub mod profile;
 pub mod progress;
 pub mod serial_queues;

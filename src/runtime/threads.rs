@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::num::NonZero;
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -12,6 +12,7 @@ use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::panics;
+use super::per_process::PerProcess;
 use crate::error::{Error, Result};
 
 /// The usual number of threads that drive a stream each. A launch takes as long as its slowest page, so many must overlap, and CUDA
@@ -63,7 +64,6 @@ fn new_pool(name: &'static str, num_threads: usize) -> Option<ThreadPool> {
 
 #[derive(Default)]
 struct Pools {
-    process: u32,
     compute: OnceLock<Option<ThreadPool>>,
     upload: OnceLock<Option<ThreadPool>>,
     /// Callers that queued their uploads at the same time would share the threads, and all finish late.
@@ -73,19 +73,9 @@ struct Pools {
     idle_workers: Mutex<Vec<ThreadPool>>,
 }
 
-/// A forked child has none of its parent's threads, so it gets new pools. No lock is used, as one might be
-/// held at the fork.
 fn pools() -> &'static Pools {
-    static CURRENT: AtomicPtr<Pools> = AtomicPtr::new(std::ptr::null_mut());
-    let process = std::process::id();
-    let seen = CURRENT.load(Ordering::Acquire);
-    // SAFETY: what is published is never freed.
-    if let Some(pools) = unsafe { seen.as_ref() }.filter(|pools| pools.process == process) {
-        return pools;
-    }
-    let fresh = Box::leak(Box::new(Pools { process, ..Pools::default() }));
-    let _ = CURRENT.compare_exchange(seen, fresh, Ordering::AcqRel, Ordering::Acquire);
-    pools()
+    static POOLS: PerProcess<Pools> = PerProcess::new();
+    POOLS.get()
 }
 
 fn compute_pool() -> Option<&'static ThreadPool> {

@@ -167,3 +167,14 @@ impl Drop for HostMemory {
         }
     }
 }
+
+/// An item of a host buffer of unsigned integers.
+#[inline]
+pub fn integer_at(buffer: &[u8], index: u64, width: u64) -> u64 {
+    match buffer[(index * width) as usize..][..width as usize] {
+        [a] => a.into(),
+        [a, b] => u16::from_le_bytes([a, b]).into(),
+        [a, b, c, d] => u32::from_le_bytes([a, b, c, d]).into(),
+        ref eight => u64::from_le_bytes(eight.try_into().unwrap()),
+    }
+}

@@ -84,3 +84,14 @@ pub fn code_bytes(index: &DataType, num_entries: u64) -> u32 {
     };
     [1, 2, 4].into_iter().find(|&bytes| fits(bytes)).unwrap_or(8)
 }
+
+/// Whether it is, or holds, an ordered dictionary.
+pub fn has_order(field: &FieldRef) -> bool {
+    field.dict_is_ordered() == Some(true)
+        || (field.data_type().is_nested() && child_fields(field.data_type()).iter().any(has_order))
+}
+
+/// For a dictionary, the type of its entries.
+pub fn values_of(data_type: &DataType) -> &DataType {
+    if let DataType::Dictionary(_, values) = data_type { values } else { data_type }
+}

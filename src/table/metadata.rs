@@ -90,7 +90,7 @@ fn describes_fields(record: &Value, fields: &Fields, is_spark: bool) -> bool {
 fn describes_field(spark: &Value, is_nullable: &Value, field: &Field) -> bool {
     use DataType::*;
     let spark = spark.get("sqlType").unwrap_or(spark);
-    let data_type = if let Dictionary(_, values) = field.data_type() { values } else { field.data_type() };
+    let data_type = super::values_of(field.data_type());
     let is_named = |names: &[&str]| spark.as_str().is_some_and(|own| names.iter().any(|name| own.starts_with(name)));
     let has_type = match data_type {
         Struct(fields) => spark == "variant" || describes_fields(spark, fields, true),

@@ -16,8 +16,8 @@ use std::sync::Arc;
 use arrow_array::ArrayRef;
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
-pub use buffer::{Buffer, HostMemory};
-pub use layout::{Layout, child_fields, code_bytes, retyped, with_child_fields};
+pub use buffer::{Buffer, HostMemory, integer_at};
+pub use layout::{Layout, child_fields, code_bytes, has_order, retyped, values_of, with_child_fields};
 pub use row_set::RowSet;
 pub use sharing::ReadOnly;
 
@@ -132,6 +132,11 @@ impl Table {
 
     pub fn select(&self, indices: &[usize]) -> Self {
         self.with_columns(indices.iter().map(|&index| self.columns[index].clone()).collect(), self.num_rows)
+    }
+
+    /// The memory of its buffers.
+    pub fn num_bytes(&self) -> u64 {
+        self.buffers().iter().map(|buffer| buffer.len()).sum()
     }
 
     pub fn buffers(&self) -> Vec<&Buffer> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Buffer, HostMemory, Location, Table};
+use super::{Array, Buffer, HostMemory, Location, Table};
 use crate::cuda::{Device, Meter, SLOT_BYTES, Span, Stream, Wait, padded};
 use crate::error::Result;
 use crate::runtime::mapping::cut_at_huge_pages;
@@ -18,6 +18,12 @@ impl Table {
         let mut buffers = copy(&self.buffers(), self.location, location, meter)?.into_iter();
         let columns = self.columns.iter().map(|column| column.with_buffers(&mut buffers)).collect::<Vec<_>>();
         Ok(Self { schema: self.schema.clone(), num_rows: self.num_rows, columns: columns.into(), location })
+    }
+}
+
+impl Array {
+    pub fn moved(self, from: Location, to: Location, meter: &Arc<Meter>) -> Result<Self> {
+        Ok(Table::of_column(self, from).to(to, meter)?.columns[0].clone())
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::sizes::table_bytes;
 use crate::compute;
 use crate::cuda::Meter;
 use crate::error::Result;
@@ -21,7 +20,7 @@ pub struct GatheredBatches {
 impl GatheredBatches {
     /// If the batch would take them beyond `most_bytes`, returns the earlier ones as one table.
     pub fn add(&mut self, batch: Table, most_bytes: u64, meter: &Arc<Meter>) -> Result<Option<Table>> {
-        let num_bytes = table_bytes(&batch);
+        let num_bytes = batch.num_bytes();
         let is_full = self.num_bytes + num_bytes > most_bytes || self.batches.len() == MOST_GATHERED_BATCHES;
         let earlier = if is_full { self.take(meter)? } else { None };
         self.batches.push(batch);
@@ -36,10 +35,7 @@ impl GatheredBatches {
 }
 
 /// The result is where the last table is.
-pub fn joined(mut tables: Vec<Table>, meter: &Arc<Meter>) -> Result<Table> {
-    if tables.len() == 1 {
-        return Ok(tables.remove(0));
-    }
+pub fn joined(tables: Vec<Table>, meter: &Arc<Meter>) -> Result<Table> {
     let location = tables[tables.len() - 1].location;
     compute::concat(&tables.iter().map(|table| table.to(location, meter)).collect::<Result<Vec<_>>>()?, meter)
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use super::encoded::Emit;
 use super::gpu::EncodeRequest;
 use super::plan::WritePlan;
-use super::sizes::table_bytes;
 use super::{cpu, gpu};
 use crate::compute;
 use crate::cuda::{Device, Meter};
@@ -94,7 +93,7 @@ impl Engines {
             (Engine::Auto, None) => {
                 let is_warm = Device::started().iter().any(|device| device.ordinal == self.ordinal);
                 let least = if is_warm { WORTH_AN_UPLOAD_BYTES } else { WORTH_A_START_BYTES * threads::count() as u64 };
-                let pays = self.plan.has_gpu_codecs && table_bytes(table) >= least;
+                let pays = self.plan.has_gpu_codecs && table.num_bytes() >= least;
                 Ok(pays.then(|| Device::get(self.ordinal).ok()).flatten())
             }
         }
@@ -111,7 +110,7 @@ impl Engines {
         if location.is_some() == table.location.is_some() {
             return self.encode_in_place(table, groups, progress, emit);
         }
-        let row_bytes = table_bytes(table).div_ceil(table.num_rows);
+        let row_bytes = table.num_bytes().div_ceil(table.num_rows);
         for groups in
             groups.chunk_by(threads::tasks_within(MOVED_BYTES, |rows: &Range<u64>| (rows.end - rows.start) * row_bytes))
         {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::batches::joined;
 use super::plan::WritePlan;
-use super::sizes::{Sizes, table_bytes, whole_size};
+use super::sizes::{Sizes, whole_size};
 use crate::compute;
 use crate::cuda::Meter;
 use crate::error::Result;
@@ -78,7 +78,7 @@ impl OpenRowGroup {
             groups.push(std::mem::take(&mut rest));
             self.start_group();
         }
-        let is_kept = leftover == Leftover::Keep && (groups.is_empty() || table_bytes(table) <= SHARED_PIECE_BYTES);
+        let is_kept = leftover == Leftover::Keep && (groups.is_empty() || table.num_bytes() <= SHARED_PIECE_BYTES);
         let mut full = Vec::new();
         if !self.held.is_empty() && !groups.is_empty() {
             let completing = groups.remove(0);
@@ -125,16 +125,16 @@ impl OpenRowGroup {
     }
 
     fn hold(&mut self, table: Table, meter: &Arc<Meter>) -> Result<()> {
-        self.held_bytes += table_bytes(&table);
+        self.held_bytes += table.num_bytes();
         self.held.push(HeldPiece { table, num_joins: 0 });
         while let Some([first, .., last]) = self.held.last_chunk::<PIECES_PER_JOIN>()
             && first.num_joins == last.num_joins
         {
             let num_joins = last.num_joins + 1;
             let peers: Vec<_> = self.held.drain(self.held.len() - PIECES_PER_JOIN..).map(|piece| piece.table).collect();
-            self.held_bytes -= peers.iter().map(table_bytes).sum::<u64>();
+            self.held_bytes -= peers.iter().map(Table::num_bytes).sum::<u64>();
             let table = joined(peers, meter)?;
-            self.held_bytes += table_bytes(&table);
+            self.held_bytes += table.num_bytes();
             self.held.push(HeldPiece { table, num_joins });
         }
         Ok(())

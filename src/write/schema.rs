@@ -10,10 +10,10 @@ use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use super::refusals::refusal;
 use crate::error::{Result, bail};
+use crate::format::footer::STORED_SCHEMA;
+use crate::format::schema::convert::FIELD_ID_KEY;
 use crate::format::schema::geometry::{self, Geometry};
 use crate::table::{child_fields, code_bytes, geo, metadata, with_child_fields};
-
-const STORED_SCHEMA: &str = "ARROW:schema";
 
 /// The `version` of the writers: the oldest readers that a file is meant for.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -60,7 +60,7 @@ pub fn descriptor(schema: &Schema, options: TypeOptions) -> Result<SchemaDescrip
 fn element(name: &str, field: &Field, options: TypeOptions) -> Result<TypePtr> {
     use DataType::*;
     let repetition = if field.is_nullable() { Repetition::OPTIONAL } else { Repetition::REQUIRED };
-    let id = field.metadata().get("PARQUET:field_id").and_then(|id| id.parse().ok()).filter(|&id| id >= 0);
+    let id = field.metadata().get(FIELD_ID_KEY).and_then(|id| id.parse().ok()).filter(|&id| id >= 0);
     let inner = |name: &str, field: &Field| element(name, field, options);
     let repeated = |name, fields| {
         let group = Type::group_type_builder(name).with_repetition(Repetition::REPEATED).with_fields(fields);

@@ -10,14 +10,9 @@ use crate::cuda::abi::{PrefixSumJob, TILE_VALUES};
 use crate::cuda::{Jobs, Meter, Span, Stream, Wait, Work, kernels};
 use crate::error::Result;
 use crate::runtime::threads;
-use crate::table::{Array, Buffer, Layout, Location, Table};
+use crate::table::{Array, Buffer, Layout, Location, integer_at};
 
 const TILE: u64 = TILE_VALUES as u64;
-
-/// The memory of the table's buffers, which is not its logical size.
-pub fn table_bytes(table: &Table) -> u64 {
-    table.buffers().iter().map(|buffer| buffer.len()).sum()
-}
 
 /// The logical size of whole arrays, if their lengths tell it. Views and dictionaries need a look at their values.
 pub fn whole_size(arrays: &[Array]) -> Option<u64> {
@@ -129,17 +124,6 @@ fn layout(strings: &Array) -> (u64, &Array, u64) {
     let code_bytes = if let Layout::Dictionary { width } = strings.layout() { width } else { 0 };
     let entry_bytes = if let Layout::Strings { width } = entries(strings).layout() { width } else { 16 };
     (code_bytes, entries(strings), entry_bytes)
-}
-
-/// An item of a host buffer of unsigned integers.
-#[inline]
-pub fn integer_at(buffer: &[u8], index: u64, width: u64) -> u64 {
-    match buffer[(index * width) as usize..][..width as usize] {
-        [a] => a.into(),
-        [a, b] => u16::from_le_bytes([a, b]).into(),
-        [a, b, c, d] => u32::from_le_bytes([a, b, c, d]).into(),
-        ref eight => u64::from_le_bytes(eight.try_into().unwrap()),
-    }
 }
 
 fn total_length(strings: &Array, first: u64, end: u64) -> u64 {

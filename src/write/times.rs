@@ -4,6 +4,8 @@ use arrow_schema::{DataType, TimeUnit};
 use parquet::basic::{LogicalType, TimeUnit as StoredUnit, Type as Physical};
 use parquet::schema::types::ColumnDescriptor;
 
+use crate::format::value::nanoseconds_in;
+
 #[derive(Clone, Copy)]
 pub enum TimeConversion {
     Multiply(u32),
@@ -40,14 +42,5 @@ impl TimeConversion {
             std::cmp::Ordering::Greater => Some(Self::Multiply(own / stored)),
             std::cmp::Ordering::Less => Some(Self::Divide { divisor: stored / own, must_be_exact: !may_truncate }),
         }
-    }
-}
-
-fn nanoseconds_in(unit: TimeUnit) -> u32 {
-    match unit {
-        TimeUnit::Second => 1_000_000_000,
-        TimeUnit::Millisecond => 1_000_000,
-        TimeUnit::Microsecond => 1_000,
-        TimeUnit::Nanosecond => 1,
     }
 }

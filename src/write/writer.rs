@@ -12,7 +12,6 @@ use super::metadata::footer::{FooterWriter, MAGIC};
 use super::plan::WritePlan;
 use super::row_groups::{FullRowGroups, Leftover, OpenRowGroup};
 use super::sink::Sink;
-use super::sizes::table_bytes;
 use super::value_checks::refuse_bad_values;
 use crate::compute;
 use crate::cuda::Meter;
@@ -105,7 +104,7 @@ impl Writer {
                 continue;
             }
             if std::mem::take(&mut is_first) {
-                self.row_bytes = table_bytes(&batch).div_ceil(batch.num_rows);
+                self.row_bytes = batch.num_bytes().div_ceil(batch.num_rows);
                 progress.expect(expected_rows.unwrap_or(0).saturating_mul(self.row_bytes));
             }
             if expected_rows.is_none() {

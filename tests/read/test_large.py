@@ -52,6 +52,14 @@ def test_elements_and_bytes(torch, kind):
     assert_repeats(torch, column.values, items)
 
 
+def test_one_short_page_of_strings_over_4_gib(torch):
+    entry = (np.arange(250_000) % 23 + 97).astype(np.uint8)
+    codes = pa.DictionaryArray.from_arrays(np.zeros(20_000, np.int32), [entry.tobytes()])
+    column = wq.read_parquet(written({"c": codes}, store_schema=False), engine="gpu")["c"]
+    assert column.offsets.to_numpy().tolist() == list(range(0, 20_001 * 250_000, 250_000))
+    assert (torch.from_dlpack(column.values).view(20_000, -1) == torch.tensor(entry, device="cuda")).all()
+
+
 def test_one_chunk_of_strings_over_2_gib(engine):
     from support.corpus import CORPUS
 

@@ -6,6 +6,7 @@ use parquet::basic::Type as Physical;
 use super::annotation::Annotation;
 use super::projection::{Conversion, INT96_IS_EXACT, Output};
 use crate::error::Error;
+use crate::format::value::nanoseconds_in;
 
 pub fn int96_out_of_range() -> Error {
     Error::Limit(
@@ -76,13 +77,13 @@ pub fn restored(annotated: DataType, stored: &DataType) -> DataType {
     }
 }
 
-fn nanoseconds_in(unit: TimeUnit) -> u64 {
-    [1_000_000_000, 1_000_000, 1_000, 1][unit as usize]
-}
-
 /// For INT96 timestamps in a unit that the user has not chosen to round them to.
 pub fn exact_int96(unit: TimeUnit) -> Output {
-    Output::Fixed { conversion: Conversion::Int96, width: 8, parameter: nanoseconds_in(unit) | INT96_IS_EXACT }
+    Output::Fixed {
+        conversion: Conversion::Int96,
+        width: 8,
+        parameter: u64::from(nanoseconds_in(unit)) | INT96_IS_EXACT,
+    }
 }
 
 pub fn output(data_type: &DataType, physical: Physical) -> Output {
@@ -98,7 +99,7 @@ pub fn output(data_type: &DataType, physical: Physical) -> Output {
         primitive => primitive.primitive_width().expect("a leaf has no other type") as u32,
     };
     let (conversion, parameter) = match (physical, data_type) {
-        (Physical::INT96, Timestamp(unit, _)) => (Conversion::Int96, nanoseconds_in(*unit)),
+        (Physical::INT96, Timestamp(unit, _)) => (Conversion::Int96, nanoseconds_in(*unit).into()),
         (Physical::INT32, _) if width > 4 => (Conversion::SignExtend, 4),
         (Physical::INT64, _) if width > 8 => (Conversion::SignExtend, 8),
         (Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY, _) if data_type.is_decimal() => {

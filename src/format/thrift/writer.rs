@@ -1,6 +1,6 @@
 //! Writes Thrift's compact protocol.
 
-use super::{BINARY, BYTE, FALSE, I32, I64, LIST, STRUCT, TRUE};
+use super::{BINARY, BYTE, FALSE, I16, I32, I64, LIST, STRUCT, TRUE};
 
 pub fn write_varint(bytes: &mut Vec<u8>, mut value: u64) {
     while value >= 128 {
@@ -26,7 +26,7 @@ impl Scalar for i8 {
 }
 
 impl Scalar for i16 {
-    const KIND: u8 = 4;
+    const KIND: u8 = I16;
 
     fn write_to(self, bytes: &mut Vec<u8>) {
         i64::from(self).write_to(bytes);

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
-use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use futures_util::FutureExt;
@@ -15,13 +14,13 @@ use tokio::task::AbortHandle;
 use super::memory::FreePages;
 use super::{Failure, Link};
 use crate::error::{Error, Result};
+use crate::runtime::per_process::PerProcess;
 use crate::runtime::progress::{PATIENCE, Progress};
 use crate::runtime::{panics, threads};
 
 /// It is never dropped, so the process exits without waiting for any request.
 #[derive(Default)]
 pub struct Network {
-    pub process: u32,
     runtime: OnceLock<Option<Runtime>>,
     links: Mutex<HashMap<String, Arc<Link>>>,
     /// Pools of connections, by the options that they were made with.
@@ -35,16 +34,8 @@ pub struct Network {
 impl Network {
     /// A forked child has none of its parent's threads and must not use its sockets, so it gets a new one.
     pub fn get() -> &'static Self {
-        static CURRENT: AtomicPtr<Network> = AtomicPtr::new(std::ptr::null_mut());
-        let process = std::process::id();
-        let seen = CURRENT.load(Ordering::Acquire);
-        // SAFETY: what is published is never freed.
-        if let Some(network) = unsafe { seen.as_ref() }.filter(|network| network.process == process) {
-            return network;
-        }
-        let fresh = Box::leak(Box::new(Self { process, ..Self::default() }));
-        let _ = CURRENT.compare_exchange(seen, fresh, Ordering::AcqRel, Ordering::Acquire);
-        Self::get()
+        static NETWORK: PerProcess<Network> = PerProcess::new();
+        NETWORK.get()
     }
 
     /// All requests to one place share a link, and what it has learned.
@@ -93,14 +84,13 @@ impl<T: Send + Sync + 'static> Task<T> {
     pub fn spawn(work: impl Future<Output = Result<T, Failure>> + Send + 'static) -> Result<Self> {
         let mut task = Self::with_outcome(OnceLock::new());
         let answer = task.answer.clone();
-        let network = Network::get();
-        let running = network.runtime()?.spawn(async move {
+        let running = Network::get().runtime()?.spawn(async move {
             let bug = |payload| Err(Failure::Internal(panics::error_of_payload(payload).to_string()));
             _ = answer.outcome.set(AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(bug));
             let _waiting = answer.waiting.lock();
             answer.arrived.notify_all();
         });
-        task.running = Some((running.abort_handle(), network.process));
+        task.running = Some((running.abort_handle(), std::process::id()));
         Ok(task)
     }
 

@@ -9,7 +9,9 @@ use twox_hash::XxHash64;
 use super::blocks::{RowBlock, RowBlocks};
 use crate::plan::read_plan::ReadPlan;
 use crate::plan::row_selection::{RowSelection, count_rows, rows_within};
-use crate::plan::shuffle::{MOST_BUFFER_ROWS, derived_seed, usual_buffer_rows};
+use crate::plan::shuffle::{
+    MOST_BUFFER_ROWS, derived_seed, shuffle_for_batches, shuffle_for_shards, usual_buffer_rows,
+};
 use crate::table::RowSet;
 
 /// A shuffle buffer is made for this many blocks, within the sizes below. Of data that is sorted into 100 classes, it
@@ -190,10 +192,10 @@ impl Series {
     ) -> Vec<Tranche> {
         let mut share = self.plan.clone();
         if num_shares > 1 {
-            Rng::with_seed(!seed).shuffle(&mut share.selections);
+            shuffle_for_shards(&mut share.selections, seed);
             share.selections = rows_within(&share.selections, rows.clone());
         }
-        Rng::with_seed(seed).shuffle(&mut share.selections);
+        shuffle_for_batches(&mut share.selections, seed);
         let buffer_rows = buffer_rows.unwrap_or_else(|| usual_buffer_rows(&share));
         let mut tranches = Vec::new();
         // The selections from `index` on begin with the share's row `before`.

@@ -17,6 +17,7 @@ use crate::compute::{self, Condition, ForeignCondition, Predicate, Relations, Ri
 use crate::error::{Error, Result, bail};
 use crate::format::value::{Scale, round_float};
 use crate::plan::file_column::FileColumn;
+use crate::table::values_of;
 
 /// A column whose type is known. Its position among the known ones is its index in the predicate.
 pub struct KnownColumn<'a> {
@@ -31,10 +32,7 @@ pub struct KnownColumn<'a> {
 impl KnownColumn<'_> {
     /// For a dictionary, the type of its entries.
     pub fn value_type(&self) -> &DataType {
-        match self.field.data_type() {
-            DataType::Dictionary(_, values) => values,
-            plain => plain,
-        }
+        values_of(self.field.data_type())
     }
 }
 

@@ -62,11 +62,10 @@ pub fn seeks_rare_values(plan: &ReadPlan, selection: &RowSelection) -> bool {
 
 /// The predicate reads only columns that have one value for each file.
 fn passing_files(predicate: &Predicate, known: &[KnownColumn], num_files: usize) -> Result<BooleanBuffer> {
-    let used = predicate.columns();
+    let (used, predicate) = predicate.over_own_columns();
     let columns = used.iter().map(|&column| &known[column]).map(|column| {
         (column.field, value_of_each_file(column.of_files.expect("a column with one value for each file")))
     });
-    let predicate = predicate.with_columns(|column| used.partition_point(|&other| other < column));
     predicate.evaluate(&compute::batch_of(columns, num_files), &Progress::current())
 }
 

@@ -3,8 +3,6 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use crate::plan::size::Detail;
-use crate::table::RowSet;
 use parking_lot::Mutex;
 use pyo3::exceptions::{PyIndexError, PyValueError};
 use pyo3::prelude::*;
@@ -15,8 +13,9 @@ use crate::compute::Predicate;
 use crate::error::Result;
 use crate::plan::prune::{self, Verdict};
 use crate::plan::read_plan::ReadPlan;
-use crate::plan::row_selection;
-use crate::plan::row_selection::RowSelection;
+use crate::plan::row_selection::{self, RowSelection};
+use crate::plan::shuffle::shuffle_for_shards;
+use crate::plan::size::Detail;
 use crate::python::capsules::Export;
 use crate::python::process::destination;
 use crate::python::sources::watched;
@@ -24,6 +23,7 @@ use crate::python::stats::Stats;
 use crate::python::table::Table;
 use crate::read::{self, BatchOptions, Request, Target};
 use crate::runtime::profile::Phases;
+use crate::table::RowSet;
 
 /// A file, a row group, its rows as `RowSet::to_bytes` gives them, and the index of the row group's first row.
 type SavedSelection = (usize, usize, Cow<'static, [u8]>, u64);
@@ -138,8 +138,7 @@ impl Plan {
     fn shard(&self, rank: u64, world_size: u64, is_equal: bool, seed: Option<u64>) -> Self {
         let mut selections = self.0.selections.clone();
         if let Some(seed) = seed {
-            // Batches may shuffle by the same seed, and must not undo this.
-            fastrand::Rng::with_seed(!seed).shuffle(&mut selections);
+            shuffle_for_shards(&mut selections, seed);
         }
         Self(self.0.with_selections(row_selection::deal(&selections, rank, world_size, is_equal)))
     }

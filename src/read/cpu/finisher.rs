@@ -5,25 +5,20 @@ use arrow_buffer::bit_util::{get_bit, set_bit};
 use super::join::store;
 use crate::error::Result;
 use crate::read::assemble::{Finisher, wrong_list_size};
-use crate::table::{Array, Buffer, HostMemory};
+use crate::table::{Array, Buffer, HostMemory, integer_at};
 
 pub struct OnHost;
 
 /// Each list's first element, and its length.
 fn lists(offsets: &Buffer, num_lists: u64) -> impl Iterator<Item = (u64, u64)> {
-    let is_wide = offsets.offset_bytes(num_lists) == 8;
-    let offsets = offsets.host();
-    let at = move |index: usize| {
-        if is_wide { offsets.typed_data::<u64>()[index] } else { offsets.typed_data::<u32>()[index].into() }
-    };
-    (0..num_lists as usize).map(move |index| (at(index), at(index + 1) - at(index)))
+    let (width, offsets) = (offsets.offset_bytes(num_lists), offsets.host());
+    let at = move |index| integer_at(offsets, index, width);
+    (0..num_lists).map(move |index| (at(index), at(index + 1) - at(index)))
 }
 
 impl Finisher for OnHost {
     fn zeros(&self, num_bytes: u64) -> Result<Buffer> {
-        let mut zeros = HostMemory::new(num_bytes)?;
-        zeros.bytes().fill(0);
-        Ok(zeros.finish())
+        Ok(HostMemory::new(num_bytes)?.finish())
     }
 
     fn sizes(&self, offsets: &Buffer, num_lists: u64) -> Result<Buffer> {
@@ -47,7 +42,6 @@ impl Finisher for OnHost {
         let mut memory =
             HostMemory::new(if width == 0 { count.div_ceil(8) } else { count.saturating_mul(width as u64) })?;
         let to = memory.bytes();
-        to.fill(0);
         let sources = lists(&rows.buffers[0], rows.len).flat_map(|(first, len)| {
             (0..size).map(move |index| if len > 0 { Some(first + index) } else { holds_offsets.then_some(first) })
         });

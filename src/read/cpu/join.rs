@@ -90,8 +90,7 @@ impl<'a> Join<'a> {
     ) -> Result<Buffer> {
         let sizes = || self.pieces.iter().map(|(_, piece)| size(piece));
         let mut memory = HostMemory::new((zeros + sizes().sum::<usize>()) as u64)?;
-        let mut rest = memory.bytes();
-        rest.split_off_mut(..zeros).unwrap().fill(0);
+        let mut rest = &mut memory.bytes()[zeros..];
         let shares = sizes().map(|size| rest.split_off_mut(..size).unwrap()).enumerate();
         threads::map(shares.collect(), self.parallel, |(index, share)| write(index, share))?;
         Ok(memory.finish())

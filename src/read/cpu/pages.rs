@@ -10,12 +10,11 @@ use parquet::errors::ParquetError;
 
 use crate::error::{Error, Result, bail};
 use crate::format::chunk::{Chunk, PickedPage};
-use crate::format::codec::decompress_page;
+use crate::format::codec::decompressed;
 use crate::format::page_header::{Encoding, PageHeader, PageKind, Walker, unknown_alp_variant};
 use crate::io::BufferedReader;
 use crate::read::validate::PageGuard;
 use crate::runtime::host_room::make_host_room;
-use crate::table::HostMemory;
 
 pub type StoredPage = (PageHeader, Bytes);
 
@@ -51,12 +50,7 @@ pub fn read_pages(chunk: &Chunk, verifies_checksums: bool) -> Result<Vec<StoredP
 }
 
 pub fn plain_body(codec: CompressionCodec, (header, stored): &StoredPage) -> Result<Bytes> {
-    if !header.is_compressed {
-        return Ok(stored.clone());
-    }
-    let mut body = HostMemory::new(header.plain_bytes.into())?;
-    decompress_page(codec, header, stored, body.bytes())?;
-    Ok(Bytes::from_owner(body))
+    if header.is_compressed { decompressed(codec, header, stored) } else { Ok(stored.clone()) }
 }
 
 /// The page that was last opened and our own error, which the crate's errors leave out.

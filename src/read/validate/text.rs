@@ -1,22 +1,18 @@
 //! Strings must be UTF-8, since Arrow's consumers index them on trust. Both engines check the pages that hold the
 //! bytes, so a dictionary is checked once, and not for each row.
 
-use arrow_schema::DataType;
-
 use crate::cuda::abi::TILE_BYTES;
 use crate::cuda::{Jobs, Span, Work, kernels};
 use crate::error::{Error, Result};
 use crate::format::schema::projection::Leaf;
+use crate::table::values_of;
 
 pub fn invalid_text() -> Error {
     Error::Corrupt("a string is not valid UTF-8; to get its bytes, pass a schema that makes the column binary".into())
 }
 
 pub fn is_text(leaf: &Leaf) -> bool {
-    match leaf.field.data_type() {
-        DataType::Dictionary(_, entries) => entries.is_string(),
-        other => other.is_string(),
-    }
+    values_of(leaf.field.data_type()).is_string()
 }
 
 /// The pages of a wave that the kernel is to check.

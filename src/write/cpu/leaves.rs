@@ -15,8 +15,8 @@ use parquet::schema::types::{ColumnDescriptor, Type, TypePtr};
 use crate::cuda::abi::encode::JULIAN_DAY_OF_1970;
 use crate::error::Result;
 use crate::table::Array;
+use crate::table::integer_at;
 use crate::write::refusals::{refusal, time_loses_precision, time_out_of_range};
-use crate::write::sizes::integer_at;
 use crate::write::times::TimeConversion;
 
 const INT96_BYTES: i32 = 12;

@@ -9,7 +9,7 @@ use parquet::column::page_store::{PageKey, PageStore, PageStoreArgs, PageStoreFa
 use parquet::errors::ParquetError;
 
 use crate::error::Result;
-use crate::format::thrift::{Cursor, FALSE, I32, STRUCT};
+use crate::format::raw_header;
 use crate::runtime::host_room::make_host_room;
 use crate::table::Buffer;
 use crate::write::metadata::page_header::{NewPageHeader, WrittenPage};
@@ -79,37 +79,18 @@ impl Pages {
 }
 
 fn parse_header(bytes: &[u8]) -> Option<NewPageHeader> {
-    // The integers of the header, and of the struct for its type of page, by the ids of their fields.
-    let mut of_header = [0; 4];
-    let mut of_type = [0; 7];
-    let mut is_compressed = true;
-    let parsed = Cursor::new(bytes).fields(|cursor, id, kind| match (id, kind) {
-        (1..=3, I32) => cursor.int().map(|number| of_header[id as usize] = number),
-        (_, STRUCT) => cursor.fields(|cursor, id, kind| match (id, kind) {
-            (1..=6, I32) => cursor.int().map(|number| of_type[id as usize] = number),
-            _ => cursor.skip(kind).map(|()| is_compressed &= (id, kind) != (7, FALSE)),
-        }),
-        _ => cursor.skip(kind),
-    });
-    parsed.ok()?;
-    let [_, page_type, uncompressed_page_size, compressed_page_size] = of_header;
-    let page_type = *PageType::VARIANTS.iter().find(|&&known| known as i32 == page_type)?;
-    let [_, num_values, num_nulls, num_rows, encoding, definition_levels_byte_length, repetition_levels_byte_length] =
-        match (page_type, of_type) {
-            (PageType::DATA_PAGE_V2, fields) => fields,
-            (_, [_, num_values, encoding, ..]) => [0, num_values, 0, 0, encoding, 0, 0],
-        };
+    let (raw, _) = raw_header::parse(bytes).ok()?;
     Some(NewPageHeader {
-        page_type,
-        uncompressed_page_size,
-        compressed_page_size,
+        page_type: *PageType::VARIANTS.iter().find(|&&known| Some(known as i32) == raw.page_type)?,
+        uncompressed_page_size: raw.uncompressed_page_size?,
+        compressed_page_size: raw.compressed_page_size?,
         crc: None,
-        num_values,
-        encoding: *Encoding::VARIANTS.iter().find(|&&known| known as i32 == encoding)?,
-        num_nulls,
-        num_rows,
-        definition_levels_byte_length,
-        repetition_levels_byte_length,
-        is_compressed,
+        num_values: raw.num_values?,
+        encoding: *Encoding::VARIANTS.iter().find(|&&known| Some(known as i32) == raw.encoding)?,
+        num_nulls: raw.num_nulls.unwrap_or(0),
+        num_rows: raw.num_rows.unwrap_or(0),
+        definition_levels_byte_length: raw.definition_levels_byte_length.unwrap_or(0),
+        repetition_levels_byte_length: raw.repetition_levels_byte_length.unwrap_or(0),
+        is_compressed: !raw.is_left_uncompressed,
     })
 }

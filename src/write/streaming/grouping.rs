@@ -12,8 +12,8 @@ use crate::cuda::{Device, Jobs, Meter, Span, Stream, Wait, Work, kernels};
 use crate::error::{Error, Result, bail};
 use crate::runtime::progress::Progress;
 use crate::runtime::threads;
+use crate::table::integer_at;
 use crate::table::{Array, Buffer, Layout, Table};
-use crate::write::sizes::integer_at;
 
 /// One warp sums the counts of each group in each tile, so there are at most about this many.
 const MOST_COUNTS: u64 = 1 << 20;

@@ -17,10 +17,10 @@ use crate::runtime::host_room::HostTrimmer;
 use crate::runtime::progress::Progress;
 use crate::runtime::serial_queues::SerialQueues;
 use crate::runtime::threads;
+use crate::table::Table;
 use crate::write::batches::joined;
 use crate::write::engines::Engines;
 use crate::write::row_groups::{FullRowGroups, Leftover, OpenRowGroup};
-use crate::write::sizes::table_bytes;
 
 /// While rows are encoded, they are in memory as a table, as pages, and in part as pieces or as compressed pages.
 const COPIES_WHILE_ENCODED: u64 = 3;
@@ -143,7 +143,7 @@ impl Router<'_, '_> {
 
     fn send(&mut self, index: usize, mut row_groups: FullRowGroups) -> Result<()> {
         let slot = self.slot_of(index)?;
-        let num_bytes = row_groups.pieces.iter().map(table_bytes).sum();
+        let num_bytes = row_groups.pieces.iter().map(Table::num_bytes).sum();
         self.wait_for_room(num_bytes)?;
         // Host memory can be reused only once the thread that allocated it has seen it freed.
         if row_groups.pieces.iter().all(|piece| piece.location.is_none()) {

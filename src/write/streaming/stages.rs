@@ -27,7 +27,6 @@ use crate::write::engines::Engines;
 use crate::write::metadata::footer;
 use crate::write::plan::WritePlan;
 use crate::write::row_groups::FullRowGroups;
-use crate::write::sizes::table_bytes;
 
 /// Splitting a batch on a GPU is mostly waiting for it. On the host it uses all cores, and each batch costs memory.
 const GPU_SPLITTERS: usize = 2;
@@ -205,7 +204,7 @@ impl Stages<'_> {
             }
             num_rows += table.num_rows;
             self.expect(&table, num_rows, share_read);
-            let is_large = table_bytes(&table) >= gathered_bytes;
+            let is_large = table.num_bytes() >= gathered_bytes;
             gathered.add(table, gathered_bytes, &meter)?.map_or(Ok(()), &mut take)?;
             if is_large {
                 gathered.take(&meter)?.map_or(Ok(()), &mut take)?;
@@ -218,7 +217,7 @@ impl Stages<'_> {
     /// The rows that a filter passes are estimated from those so far.
     fn expect(&self, batch: &Table, num_rows_so_far: u64, share_read: Option<f64>) {
         if self.row_bytes.load(Relaxed) == 0 {
-            self.row_bytes.store(table_bytes(batch).div_ceil(batch.num_rows).max(1), Relaxed);
+            self.row_bytes.store(batch.num_bytes().div_ceil(batch.num_rows).max(1), Relaxed);
         }
         if let Some(share) = share_read {
             let num_bytes = (num_rows_so_far * self.row_bytes.load(Relaxed)) as f64 / share;
