@@ -25,6 +25,7 @@ pub struct Schedule {
 
 /// Less is not worth a wave's launches, and its handover to the threads of the uploads.
 const LEAST_WAVE_WEIGHT: u64 = 8 << 20;
+const SCRATCH_MARGIN_BYTES: u64 = 512 << 20;
 
 impl Schedule {
     pub fn new(read: &Read) -> Self {
@@ -78,15 +79,22 @@ impl Schedule {
     }
 }
 
-/// The scratch memory of all waves should stay below the size of the result, plus 512 MiB. That size is a low estimate.
+/// A low estimate of the size of the result.
+fn result_bytes(totals: &ChunkTotals) -> u64 {
+    totals.weight.max(totals.least_result_bytes)
+}
+
+/// The scratch memory of all waves stays below the size of the result plus a margin. Beside a large result, that would
+/// nearly double the peak, so it also stays below a quarter of the result or 1.25 GiB, whichever is more.
 fn most_scratch_bytes(totals: &ChunkTotals) -> u64 {
-    totals.weight.max(totals.least_result_bytes).saturating_add(512 << 20)
+    let result_bytes = result_bytes(totals);
+    result_bytes.saturating_add(SCRATCH_MARGIN_BYTES).min((result_bytes / 4).max(1280 << 20))
 }
 
 /// A wave for each hardware queue, if memory allows. The last wave's work cannot overlap the upload, which bounds it too.
 fn usual_wave_weight(totals: &ChunkTotals) -> u64 {
     let most = if totals.has_zstd { 64 << 20 } else { 40 << 20 };
     // A wave's scratch memory is seldom more than four times its weight. If it is, fewer waves find room.
-    let affordable = most_scratch_bytes(totals) / 4;
+    let affordable = result_bytes(totals).saturating_add(SCRATCH_MARGIN_BYTES) / 4;
     totals.weight.min(affordable).div_ceil(WORKERS as u64).clamp(LEAST_WAVE_WEIGHT, most)
 }
