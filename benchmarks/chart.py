@@ -35,7 +35,10 @@ BARS = [("warm", "warpquet", "#0b7a75"), ("cuDF", "cuDF", "#b8bec6")]
 
 
 def print_ratios(times: dict[str, Row]) -> None:
-    large = {name: row for name, row in times.items() if not name.startswith(("small_", "nulls_")) and "cuDF" in row}
+    """The awkward layouts are left out, because cuDF's few worst cases would dominate the mean."""
+    large = {
+        name: row for name, row in times.items() if not name.startswith(("small_", "nulls_", "real_")) and "cuDF" in row
+    }
     ratios = {name: row["cuDF"] / row["warm"] for name, row in large.items()}
     least = min(ratios, key=ratios.__getitem__)
     print(f"{len(ratios)} large workloads: {statistics.geometric_mean(ratios.values()):.1f} times as fast as cuDF")
