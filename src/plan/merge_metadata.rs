@@ -20,10 +20,6 @@ const SPARK_VERSION: &str = "org.apache.spark.version";
 const SPARK_LEGACY_MARKS: [&str; 3] =
     ["org.apache.spark.legacyDateTime", "org.apache.spark.legacyINT96", "org.apache.spark.timeZone"];
 
-fn value<'a>(file: &'a ParquetFile, key: &str) -> Option<&'a [u8]> {
-    file.footer.value(key)
-}
-
 /// `left_out` are the `partial_index_columns`.
 pub fn merged(dataset: &Dataset, of_first_file: &Metadata, fields: &Fields, left_out: &[String]) -> Result<Metadata> {
     let mut merged = dataset.column_options.schema.as_ref().map_or(of_first_file, |fixed| &fixed.metadata).clone();
@@ -46,22 +42,22 @@ pub fn merged(dataset: &Dataset, of_first_file: &Metadata, fields: &Fields, left
     if dataset.files[1..].iter().any(ParquetFile::has_wanted_rows) {
         merged = metadata::without_range_index(&merged);
     }
-    let attrs = |file| Some(pandas_value(value(file, "pandas")?, "attributes")?.1);
+    let attrs = |file: &ParquetFile| Some(pandas_value(file.footer.value("pandas")?, "attributes")?.1);
     let first_attrs = attrs(first);
     if files[1..].iter().any(|file| attrs(file) != first_attrs) {
         edit_pandas_value(&mut merged, "attributes", |attrs| *attrs = json!({}));
     }
-    let differs = |key: &&str| files.iter().any(|file| value(file, key) != value(first, key));
+    let differs = |key: &&str| files.iter().any(|file| file.footer.value(key) != first.footer.value(key));
     for key in FOREIGN_SCHEMAS.into_iter().chain(["PANDAS_ATTRS"]).filter(differs) {
         merged.remove(key);
     }
     // Spark 2 knew only the old calendar, and left no mark. Without a version, Spark refuses an ambiguous date.
-    let spark_era = |file| value(file, SPARK_VERSION).map(|version| version < b"3".as_slice());
+    let spark_era = |file: &ParquetFile| file.footer.value(SPARK_VERSION).map(|version| version < b"3".as_slice());
     if SPARK_LEGACY_MARKS.iter().any(differs) || files.iter().any(|file| spark_era(file) != spark_era(first)) {
         merged.retain(|key, _| key != SPARK_VERSION && !SPARK_LEGACY_MARKS.contains(&key.as_str()));
     }
     if differs(&"geo") {
-        let described = files.iter().filter_map(|file| Some((file.source.name(), value(file, "geo")?)));
+        let described = files.iter().filter_map(|file| Some((file.source.name(), file.footer.value("geo")?)));
         geo::refuse_other_coordinates(described, fields)
             .map_err(|error| Error::Schema(format!("{error}; pass a schema to ignore that")))?;
         geo::forget_extents(&mut merged);
@@ -78,7 +74,7 @@ pub fn merged(dataset: &Dataset, of_first_file: &Metadata, fields: &Fields, left
 fn take_description_of_rows(merged: &mut Metadata, file: &ParquetFile) {
     for key in FOREIGN_SCHEMAS.into_iter().chain(SPARK_LEGACY_MARKS).chain([SPARK_VERSION, "geo"]) {
         merged.remove(key);
-        if let Some(value) = value(file, key) {
+        if let Some(value) = file.footer.value(key) {
             merged.insert(key, metadata::from_bytes(value));
         }
     }
@@ -93,7 +89,7 @@ pub fn partial_index_columns(dataset: &Dataset) -> Vec<String> {
     if dataset.column_options.schema.is_some() {
         return Vec::new();
     }
-    let of_file = |file| value(file, "pandas").and_then(|pandas| pandas_list(pandas, "index_columns"));
+    let of_file = |file: &ParquetFile| file.footer.value("pandas").and_then(|pandas| pandas_list(pandas, "index_columns"));
     let entries = dataset.files.iter().filter_map(of_file).flatten();
     let names: IndexSet<_> = entries.filter_map(|entry| Some(entry.as_str()?.to_owned())).collect();
     let is_partial = |name: &String| dataset.files.iter().any(|file| file.has_wanted_rows() && !file.stores(name));
@@ -108,7 +104,7 @@ pub fn partial_index_columns(dataset: &Dataset) -> Vec<String> {
 /// Unnamed integers are what is left of a range once a frame has been filtered, and are not missed.
 pub fn index_warning(dataset: &Dataset, left_out: &[String]) -> Option<String> {
     let holds_labels = |name: &str| {
-        let entries = dataset.files.iter().filter_map(|file| pandas_list(value(file, "pandas")?, "columns"));
+        let entries = dataset.files.iter().filter_map(|file| pandas_list(file.footer.value("pandas")?, "columns"));
         entries.flatten().any(|entry| entry["field_name"] == name && entry["pandas_type"] != "int64")
     };
     let name = left_out.iter().find(|name| !is_unnamed_index(name) || holds_labels(name))?;
@@ -154,7 +150,7 @@ pub fn correct_pandas_types(
             || ["int", "uint", "float", "datetime", "timedelta"].iter().any(|kind| dtype.starts_with(kind))
     };
     let entry_in = |files: &AlikeFiles, name: &str| {
-        pandas_list(value(files.files[0], "pandas")?, "columns")?.into_iter().find(|entry| entry["field_name"] == name)
+        pandas_list(files.files[0].footer.value("pandas")?, "columns")?.into_iter().find(|entry| entry["field_name"] == name)
     };
     edit_pandas_list(merged, "columns", |entries| {
         for &column in &changed {

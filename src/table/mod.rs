@@ -139,6 +139,11 @@ impl Table {
         self.buffers().iter().map(|buffer| buffer.len()).sum()
     }
 
+    /// Of an average row, and at least 1. The table must have rows.
+    pub fn row_bytes(&self) -> u64 {
+        self.num_bytes().div_ceil(self.num_rows).max(1)
+    }
+
     pub fn buffers(&self) -> Vec<&Buffer> {
         let mut buffers = Vec::new();
         self.columns.iter().for_each(|column| column.for_each_buffer(&mut |buffer| buffers.push(buffer)));

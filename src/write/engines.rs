@@ -110,7 +110,7 @@ impl Engines {
         if location.is_some() == table.location.is_some() {
             return self.encode_in_place(table, groups, progress, emit);
         }
-        let row_bytes = table.num_bytes().div_ceil(table.num_rows);
+        let row_bytes = table.row_bytes();
         for groups in
             groups.chunk_by(threads::tasks_within(MOVED_BYTES, |rows: &Range<u64>| (rows.end - rows.start) * row_bytes))
         {

@@ -104,7 +104,7 @@ impl Writer {
                 continue;
             }
             if std::mem::take(&mut is_first) {
-                self.row_bytes = batch.num_bytes().div_ceil(batch.num_rows);
+                self.row_bytes = batch.row_bytes();
                 progress.expect(expected_rows.unwrap_or(0).saturating_mul(self.row_bytes));
             }
             if expected_rows.is_none() {

@@ -11,7 +11,7 @@ use super::outputs::Place;
 use crate::cuda::abi::flat::*;
 use crate::cuda::abi::{Conversion, Framing, NONE, TILE_BYTES};
 use crate::cuda::{Jobs, Span, Work, kernels};
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::format::page_header::{Encoding, PageHeader, PageKind};
 use crate::format::schema::projection::{self, Leaf, Output};
 use crate::read::decode_task::DecodeTask;
@@ -60,12 +60,9 @@ pub fn needs(leaf: &Leaf, pages: &[LoadedPage]) -> (u64, u64) {
 
 /// `body` is the page's once it is decompressed.
 fn flat_page(leaf: &Leaf, loaded: &LoadedPage, body: Span<u8>, index: u32, dictionary: Option<&FlatPage>) -> FlatPage {
-    let PageHeader { kind, num_levels, encoding, .. } = loaded.header;
-    let (level_framing, levels) = match kind {
-        PageKind::V1 { .. } if leaf.max_definition > 0 => (Framing::LengthPrefixed, Span::EMPTY),
-        PageKind::V2 { repetition_bytes, definition_bytes } if leaf.max_definition > 0 => {
-            (Framing::Placed, loaded.body.slice(repetition_bytes.into(), definition_bytes.into()))
-        }
+    let PageHeader { num_levels, encoding, .. } = loaded.header;
+    let (level_framing, levels) = match loaded.levels() {
+        [_, definition] if leaf.max_definition > 0 => definition,
         _ => (Framing::Absent, Span::EMPTY),
     };
     let (dictionary, num_entries) = match encoding {
@@ -162,11 +159,8 @@ impl FlatPages {
     }
 
     /// A page may repeat a long entry of its dictionary so often that only tiled pages, whose offsets are wide, can hold it.
-    pub fn check_sizes(&self, task: &DecodeTask, sizes: Sizes) -> Result<()> {
-        if self.of_strings.iter().any(|strings| task.offset_bytes(4, string_totals(strings, sizes).1) > 4) {
-            bail!(Unsupported, "a flat page has more strings than 32-bit offsets can reach");
-        }
-        Ok(())
+    pub fn outgrow_offsets(&self, task: &DecodeTask, sizes: Sizes) -> bool {
+        self.of_strings.iter().any(|strings| task.offset_bytes(4, string_totals(strings, sizes).1) > 4)
     }
 
     pub fn string_bytes(&self, leaf: &Leaf, pages: Range<usize>, sizes: Sizes) -> u64 {

@@ -5,11 +5,11 @@ use parquet::basic::CompressionCodec;
 
 use super::waves::{Part, Stretch, Wave};
 use super::{Read, host_pages, zstd};
-use crate::cuda::abi::ZstdHeader;
+use crate::cuda::abi::{Framing, ZstdHeader};
 use crate::cuda::{Span, Stream, Work};
 use crate::error::Result;
 use crate::format::chunk::{Chunk, PickedPage};
-use crate::format::page_header::{PageHeader, Walker};
+use crate::format::page_header::{PageHeader, PageKind, Walker};
 use crate::io::{BufferedReader, Source};
 use crate::runtime::{threads, uncached};
 
@@ -23,6 +23,21 @@ pub struct LoadedPage {
     pub zstd_blocks: Vec<ZstdHeader>,
     /// The stored bytes, if they are in host memory and need not be read from the file.
     pub stored: Option<Bytes>,
+}
+
+impl LoadedPage {
+    /// How a data page holds its repetition levels and its definition levels, and where, if they are outside its body.
+    pub fn levels(&self) -> [(Framing, Span<u8>); 2] {
+        let in_body = |is_packed| (if is_packed { Framing::BitPacked } else { Framing::LengthPrefixed }, Span::EMPTY);
+        match self.header.kind {
+            PageKind::V1 { packs_repetition, packs_definition } => [packs_repetition, packs_definition].map(in_body),
+            PageKind::V2 { repetition_bytes, .. } => {
+                let (levels, split) = (self.body.slice(0, self.header.level_bytes().into()), repetition_bytes.into());
+                [levels.slice(0, split), levels.from(split)].map(|bytes| (Framing::Placed, bytes))
+            }
+            PageKind::Dictionary => [(Framing::Absent, Span::EMPTY); 2],
+        }
+    }
 }
 
 type Pages = Vec<LoadedPage>;

@@ -36,7 +36,7 @@ use super::chunk_totals::ChunkTotals;
 use super::decode_task::{Counts, DecodeTask};
 use super::validate::check_device_room;
 use crate::cuda::{Device, Meter, Slabs, Stream, Wait, Work};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, bail};
 use crate::format::chunk::Chunk;
 use crate::io;
 use crate::runtime::profile::{self, Phases};
@@ -88,27 +88,28 @@ impl Read<'_> {
         check_device_room(self.totals.least_result_bytes, self.device)?;
         let _entered = self.device.enter()?;
         self.device.reclaim_exports()?;
-        let mut result = self.run_waves_of_any_kind(Schedule::new(self));
+        // Only its sizes show that a page is too much for the kernels of flat pages. The waves then start again.
+        let needs_tiles = AtomicBool::new(false);
+        let attempt = |schedule| loop {
+            let tiles_all_pages = needs_tiles.load(Relaxed);
+            let result = self.run_waves(Schedule { tiles_all_pages, ..schedule }, &needs_tiles);
+            if needs_tiles.load(Relaxed) == tiles_all_pages {
+                break result;
+            }
+        };
+        let mut result = attempt(Schedule::new(self));
         // A device that is nearly full gets further attempts, which need less scratch memory.
         for (wave_bytes, workers) in [(16 << 20, 4), (2 << 20, 1)] {
             if matches!(result, Err(Error::OutOfMemory(_))) && !self.pace.has_company {
                 self.device.release_memory(false)?;
                 let wave_bytes = self.pace.wave_bytes.map_or(wave_bytes, |own| own.min(wave_bytes));
-                result = self.run_waves_of_any_kind(Schedule::fixed(self, wave_bytes, workers));
+                result = attempt(Schedule::fixed(self, wave_bytes, workers));
             }
         }
         result
     }
 
-    /// Only its sizes show that a page is too much for the kernels of flat pages.
-    fn run_waves_of_any_kind(&self, schedule: Schedule) -> Result<Vec<Array>> {
-        match self.run_waves(schedule) {
-            Err(Error::Unsupported(_)) => self.run_waves(Schedule { tiles_all_pages: true, ..schedule }),
-            result => result,
-        }
-    }
-
-    fn run_waves(&self, schedule: Schedule) -> Result<Vec<Array>> {
+    fn run_waves(&self, schedule: Schedule, needs_tiles: &AtomicBool) -> Result<Vec<Array>> {
         let workers = schedule.workers;
         let spare_cores = threads::count().saturating_sub(workers.min(threads::WORKERS) + 2);
         let needs_standby = workers > 1 && !self.pace.has_company && !schedule.workers_load;
@@ -122,6 +123,7 @@ impl Read<'_> {
             placement: Mutex::default(),
             progressed: Condvar::new(),
             is_all_loaded: AtomicBool::new(false),
+            needs_tiles,
         };
         let progress = Progress::current();
         let caller = std::thread::current().id();
@@ -161,6 +163,7 @@ struct Executor<'a> {
     placement: Mutex<Placement>,
     progressed: Condvar,
     is_all_loaded: AtomicBool,
+    needs_tiles: &'a AtomicBool,
 }
 
 impl<'a> Executor<'a> {
@@ -221,7 +224,10 @@ impl<'a> Executor<'a> {
         work: &mut Work,
     ) -> Result<()> {
         let sizes = if indexed.needs_sizes { Some(faults::checked(work.run(self.wait())?, indexed)?) } else { None };
-        indexed.flat.check_sizes(self.read.task, sizes.as_ref())?;
+        if indexed.flat.outgrow_offsets(self.read.task, sizes.as_ref()) {
+            self.needs_tiles.store(true, Relaxed);
+            bail!(Internal, "a flat page has more strings than 32-bit offsets can reach");
+        }
         if self.placement.lock().holds_up(wave) {
             work.submit()?;
         }

@@ -212,16 +212,7 @@ impl TiledIndexLaunches {
     fn add_levels(&mut self, leaf: &Leaf, loaded: &LoadedPage, page: &mut Page, work: &mut Work) -> Result<()> {
         page.max_repetition = leaf.max_repetition.into();
         page.max_definition = leaf.max_definition.into();
-        let in_body = |is_packed| (if is_packed { Framing::BitPacked } else { Framing::LengthPrefixed }, Span::EMPTY);
-        let [repetition, definition] = match loaded.header.kind {
-            PageKind::V1 { packs_repetition, packs_definition } => [packs_repetition, packs_definition].map(in_body),
-            PageKind::V2 { repetition_bytes, .. } => {
-                let levels = loaded.body.slice(0, loaded.header.level_bytes().into());
-                let split = repetition_bytes.into();
-                [(Framing::Placed, levels.slice(0, split)), (Framing::Placed, levels.from(split))]
-            }
-            PageKind::Dictionary => unreachable!("it has no levels"),
-        };
+        let [repetition, definition] = loaded.levels();
         let runs = |(framing, bytes), max_level: u32| {
             let bit_width = max_level.ilog2() + 1;
             Runs { bytes, framing, bit_width, ceiling: max_level + 1, item_bytes: 1, ..Default::default() }

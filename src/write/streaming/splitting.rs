@@ -44,7 +44,7 @@ type Portion<'a> = (&'a PartitionRows, Range<u64>);
 impl SplitBatch {
     /// The batch must have rows.
     pub fn new(batch: Table, parts: Vec<PartitionRows>, step_bytes: u64, meter: &Arc<Meter>) -> Result<Self> {
-        let step_rows = (step_bytes / batch.num_bytes().div_ceil(batch.num_rows).max(1)).max(1);
+        let step_rows = (step_bytes / batch.row_bytes()).max(1);
         if batch.num_rows > step_rows {
             return Ok(Self::Large { batch, parts, step_rows });
         }

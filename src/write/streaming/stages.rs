@@ -217,7 +217,7 @@ impl Stages<'_> {
     /// The rows that a filter passes are estimated from those so far.
     fn expect(&self, batch: &Table, num_rows_so_far: u64, share_read: Option<f64>) {
         if self.row_bytes.load(Relaxed) == 0 {
-            self.row_bytes.store(batch.num_bytes().div_ceil(batch.num_rows).max(1), Relaxed);
+            self.row_bytes.store(batch.row_bytes(), Relaxed);
         }
         if let Some(share) = share_read {
             let num_bytes = (num_rows_so_far * self.row_bytes.load(Relaxed)) as f64 / share;
