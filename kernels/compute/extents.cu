@@ -51,15 +51,15 @@ DEVICE u64 row_of_item(Offsets offsets, u64 row, u64 item) {
   return row + warp_search(count, [&](u32 ahead) { return offsets[row + ahead] <= item; });
 }
 
-// Grid: a warp for each TILE_BYTES of the output. Its lanes take 32 rows at a time, and share the long ones.
+// Grid: a warp for each EXTENT_UNITS of the output. Its lanes take 32 rows at a time, and share the long ones.
 KERNEL(TILE_THREADS) copy_extents(const Batch<CopyExtentsJob> batch) {
   const auto work = warp_tile(batch);
   if (!work) return;
   const CopyExtentsJob job = *work.job;
   const Offsets offsets = {job.offsets, (u32)job.width};
   const bool lists_indices = job.item_bytes == 0;
-  const u64 scale = lists_indices ? 8 : job.item_bytes, tile_start = (u64)work.tile * TILE_BYTES;
-  const u64 tile_end = min(tile_start + TILE_BYTES, job.to.size);
+  const u64 scale = lists_indices ? 8 : job.item_bytes, tile_bytes = EXTENT_UNITS * job.unit_bytes;
+  const u64 tile_start = work.tile * tile_bytes, tile_end = min(tile_start + tile_bytes, job.to.size);
   u64 first_row = row_of_item(offsets, 0, tile_start / scale);
   for (u64 done = tile_start; done < tile_end;) {
     const u64 row = min(first_row + lane_id(), job.starts.size), start = offsets[row] * scale;

@@ -11,6 +11,7 @@ use super::operands::type_for_offsets;
 use super::pass::Pass;
 use super::types::{Change, change};
 use crate::cuda::Span;
+use crate::cuda::abi::TILE_BYTES;
 use crate::cuda::abi::compute::*;
 use crate::error::{Error, Result, bail};
 use crate::table::{Array, Buffer, Layout, child_fields, retyped};
@@ -320,8 +321,10 @@ impl<'a> Walk<'a, '_, '_> {
         let place = PlaceExtentsJob { ends: job.ends, tile_sums: job.tile_sums, offsets, sizes, width };
         self.pass.queue.place_extents.push((place, len + 1));
         let copy = |pass: &mut Pass, from, to: Span<u8>, item_bytes| {
-            let job = CopyExtentsJob { starts: job.starts, offsets, from, to, width, item_bytes };
-            pass.queue.copy_extents.push((job, to.len));
+            // A warp takes its rows 32 at a time, so a tile of very short rows must have fewer bytes.
+            let unit_bytes = (to.len / len.max(1)).clamp(1, u64::from(TILE_BYTES / EXTENT_UNITS));
+            let job = CopyExtentsJob { starts: job.starts, offsets, from, to, width, item_bytes, unit_bytes };
+            pass.queue.copy_extents.push((job, to.len.div_ceil(unit_bytes)));
         };
 
         let Some(child) = children.first_mut() else {

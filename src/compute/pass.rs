@@ -58,7 +58,7 @@ queue! {
     mark_first_entries(UnifyJob): TILE_VALUES;
     list_rows(ListRowsJob): TILE_VALUES;
     place_extents(PlaceExtentsJob): TILE_VALUES;
-    copy_extents(CopyExtentsJob): TILE_BYTES;
+    copy_extents(CopyExtentsJob): EXTENT_UNITS;
     make_views(MakeViewsJob): TILE_VALUES;
     convert_numbers(ConvertJob): TILE_VALUES;
     gather_bits(GatherBitsJob): TILE_VALUES;

@@ -89,7 +89,8 @@ pub fn partial_index_columns(dataset: &Dataset) -> Vec<String> {
     if dataset.column_options.schema.is_some() {
         return Vec::new();
     }
-    let of_file = |file: &ParquetFile| file.footer.value("pandas").and_then(|pandas| pandas_list(pandas, "index_columns"));
+    let of_file =
+        |file: &ParquetFile| file.footer.value("pandas").and_then(|pandas| pandas_list(pandas, "index_columns"));
     let entries = dataset.files.iter().filter_map(of_file).flatten();
     let names: IndexSet<_> = entries.filter_map(|entry| Some(entry.as_str()?.to_owned())).collect();
     let is_partial = |name: &String| dataset.files.iter().any(|file| file.has_wanted_rows() && !file.stores(name));
@@ -150,7 +151,9 @@ pub fn correct_pandas_types(
             || ["int", "uint", "float", "datetime", "timedelta"].iter().any(|kind| dtype.starts_with(kind))
     };
     let entry_in = |files: &AlikeFiles, name: &str| {
-        pandas_list(files.files[0].footer.value("pandas")?, "columns")?.into_iter().find(|entry| entry["field_name"] == name)
+        pandas_list(files.files[0].footer.value("pandas")?, "columns")?
+            .into_iter()
+            .find(|entry| entry["field_name"] == name)
     };
     edit_pandas_list(merged, "columns", |entries| {
         for &column in &changed {

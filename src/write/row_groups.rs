@@ -54,6 +54,9 @@ pub struct OpenRowGroup {
     num_rows: u64,
     /// As `Sizes` counts them.
     logical_bytes: u64,
+    /// Whether `logical_bytes` includes the skipped rows. Measuring them is a wait for the GPU, and most groups end by
+    /// their number of rows before that is needed.
+    counts_skipped_rows: bool,
     /// A group also ends at every multiple of this many rows, where a file ends.
     rows_per_file: Option<u64>,
     num_rows_so_far: u64,
@@ -72,13 +75,14 @@ impl OpenRowGroup {
         plan: &WritePlan,
         meter: &Arc<Meter>,
     ) -> Result<Vec<FullRowGroups>> {
-        let mut groups = self.cut(table, plan, meter)?;
+        let is_shared = leftover == Leftover::Keep && table.num_bytes() <= SHARED_PIECE_BYTES;
+        let mut groups = self.cut(table, is_shared, plan, meter)?;
         let mut rest = groups.last().map_or(0, |group| group.end)..table.num_rows;
         if leftover == Leftover::Close && !rest.is_empty() {
             groups.push(std::mem::take(&mut rest));
             self.start_group();
         }
-        let is_kept = leftover == Leftover::Keep && (groups.is_empty() || table.num_bytes() <= SHARED_PIECE_BYTES);
+        let is_kept = is_shared || (leftover == Leftover::Keep && groups.is_empty());
         let mut full = Vec::new();
         if !self.held.is_empty() && !groups.is_empty() {
             let completing = groups.remove(0);
@@ -114,6 +118,7 @@ impl OpenRowGroup {
     fn start_group(&mut self) {
         self.num_rows = 0;
         self.logical_bytes = 0;
+        self.counts_skipped_rows = false;
     }
 
     /// As one row group.
@@ -141,27 +146,43 @@ impl OpenRowGroup {
     }
 
     /// The table's rows of each group that ends. The first completes the open one, and may be empty.
-    fn cut(&mut self, table: &Table, plan: &WritePlan, meter: &Arc<Meter>) -> Result<Vec<Range<u64>>> {
-        let rows_per_file = self.rows_per_file;
-        let left_in_file = |so_far: u64| rows_per_file.map_or(u64::MAX, |most| most - so_far % most);
-        // Most small tables end no group, which their size alone shows.
-        if table.num_rows < left_in_file(self.num_rows_so_far).min(plan.group_rows - self.num_rows)
+    fn cut(&mut self, table: &Table, is_shared: bool, plan: &WritePlan, meter: &Arc<Meter>) -> Result<Vec<Range<u64>>> {
+        let Some(limit) = plan.group_bytes else { return self.cut_within(table, plan, None) };
+        // Most small tables cannot end a group by its size, which their own size shows.
+        if (is_shared || table.num_rows < self.rows_left(plan))
             && let Some(num_bytes) = whole_size(&table.columns)
-            && plan.group_bytes.is_none_or(|limit| self.logical_bytes + num_bytes <= limit)
+            && self.logical_bytes + num_bytes <= limit
         {
-            self.num_rows += table.num_rows;
-            self.num_rows_so_far += table.num_rows;
-            self.logical_bytes += num_bytes;
-            return Ok(Vec::new());
+            let groups = self.cut_within(table, plan, None)?;
+            if self.num_rows > 0 {
+                self.logical_bytes += num_bytes;
+                self.counts_skipped_rows |= !groups.is_empty();
+            }
+            return Ok(groups);
         }
-        let sizes = plan.group_bytes.map(|_| Sizes::new(&table.columns, table.location, meter)).transpose()?;
+        if std::mem::take(&mut self.counts_skipped_rows) {
+            let Table { columns, location, .. } = &self.held[0].table;
+            let before = Sizes::new(columns, *location, meter)?.before(&[0, self.num_skipped])?;
+            self.logical_bytes -= before[1].wrapping_sub(before[0]);
+        }
+        self.cut_within(table, plan, Some((&Sizes::new(&table.columns, table.location, meter)?, limit)))
+    }
+
+    /// How many more rows the open group may have.
+    fn rows_left(&self, plan: &WritePlan) -> u64 {
+        let left_in_file = self.rows_per_file.map_or(u64::MAX, |most| most - self.num_rows_so_far % most);
+        left_in_file.min(plan.group_rows - self.num_rows)
+    }
+
+    /// Without the sizes of the rows and a limit for them, only the number of rows ends a group.
+    fn cut_within(&mut self, table: &Table, plan: &WritePlan, sizes: Option<(&Sizes, u64)>) -> Result<Vec<Range<u64>>> {
         let mut groups = Vec::new();
         let mut start = 0;
         while start < table.num_rows {
-            let left_in_group = left_in_file(self.num_rows_so_far).min(plan.group_rows - self.num_rows);
+            let left_in_group = self.rows_left(plan);
             let mut end = table.num_rows.min(start + left_in_group);
             let mut is_full = end - start == left_in_group;
-            if let Some((sizes, limit)) = sizes.as_ref().zip(plan.group_bytes) {
+            if let Some((sizes, limit)) = sizes {
                 let (fitting_end, num_bytes) = fitting(sizes, start..end, limit - self.logical_bytes)?;
                 self.logical_bytes += num_bytes;
                 is_full |= fitting_end < end;

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -67,6 +68,17 @@ def test_a_row_above_the_limit_gets_a_group_of_its_own(small_groups, engine):
     assert group_rows(write(placed(table, engine), engine)) == [1, 2, 1, 1, 1]
     assert group_rows(written_in_pieces(table.to_batches(1), table.schema, engine)) == [1, 2, 1, 1, 1]
     assert group_rows(write(table, engine, row_group_size=4)) == [4, 2]
+
+
+def test_a_group_that_starts_within_a_batch_ends_by_its_own_rows(small_groups, little_memory, engine, tmp_path):
+    lengths = np.random.default_rng(0).integers(0, 40, 6000)
+    table = pa.table({"k": np.arange(6000) % 2, "text": ["x" * length for length in lengths]})
+    batches = (placed(table[start : start + 130], engine) for start in range(0, 6000, 130))
+    files = wq.write_to_dataset(batches, tmp_path, ["k"], max_rows_per_file=900, engine=engine)
+    assert len(files) == 8
+    for file in files:
+        texts = pq.ParquetFile(file.path).read()["text"].to_pylist()
+        assert group_rows(Path(file.path).read_bytes()) == greedy_groups(4 + len(text) for text in texts)
 
 
 def test_a_default_group_ends_at_a_mebirow():

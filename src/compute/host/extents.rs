@@ -39,7 +39,8 @@ pub unsafe fn place_extents(job: &PlaceExtentsJob, range: Range, _: &Words) {
     }
 }
 
-pub unsafe fn copy_extents(job: &CopyExtentsJob, range: Range, _: &Words) {
+pub unsafe fn copy_extents(job: &CopyExtentsJob, units: Range, _: &Words) {
+    let range = units.start * job.unit_bytes..job.to.len.min(units.end * job.unit_bytes);
     let scale = if job.item_bytes == 0 { 8 } else { job.item_bytes };
     let mut row = match job.width {
         4 => read(job.offsets.cast::<u32>()).partition_point(|&offset| u64::from(offset) * scale <= range.start),

@@ -9,6 +9,8 @@ use crate::cuda::Span;
 
 /// Loads of up to 16 bytes that one warp gathers.
 pub const GATHER_UNITS: u32 = 256;
+/// The units of a `CopyExtentsJob` that one warp copies.
+pub const EXTENT_UNITS: u32 = 256;
 /// Columns of a matrix that one warp transposes.
 pub const BAND_COLUMNS: u32 = 32;
 /// The bytes of a view. As a width of offsets, it means that they are views.
@@ -223,6 +225,8 @@ pub struct CopyExtentsJob {
     pub width: u64,
     /// 0 writes each item's index in the source, in eight bytes.
     pub item_bytes: u64,
+    /// The job counts `to` in units of this size, and a tile has `EXTENT_UNITS` of them.
+    pub unit_bytes: u64,
 }
 
 #[repr(C)]
