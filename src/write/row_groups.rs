@@ -37,6 +37,12 @@ pub enum Leftover {
     Keep,
 }
 
+impl Leftover {
+    fn shares(self, table: &Table) -> bool {
+        self == Self::Keep && table.num_bytes() <= SHARED_PIECE_BYTES
+    }
+}
+
 struct HeldPiece {
     table: Table,
     /// How often its rows have been joined.
@@ -75,7 +81,7 @@ impl OpenRowGroup {
         plan: &WritePlan,
         meter: &Arc<Meter>,
     ) -> Result<Vec<FullRowGroups>> {
-        let is_shared = leftover == Leftover::Keep && table.num_bytes() <= SHARED_PIECE_BYTES;
+        let is_shared = leftover.shares(table);
         let mut groups = self.cut(table, is_shared, plan, meter)?;
         let mut rest = groups.last().map_or(0, |group| group.end)..table.num_rows;
         if leftover == Leftover::Close && !rest.is_empty() {
@@ -103,6 +109,13 @@ impl OpenRowGroup {
             self.hold(compute::copy(&compute::slice(table, rest, meter)?, meter)?, meter)?;
         }
         Ok(full)
+    }
+
+    /// Whether `add` may have to measure or copy rows. Otherwise it takes only microseconds.
+    pub fn may_touch_rows(&self, table: &Table, leftover: Leftover, plan: &WritePlan) -> bool {
+        !leftover.shares(table)
+            || plan.group_bytes.is_some_and(|limit| self.size_if_it_fits(table, limit).is_none())
+            || self.held.len() + 1 >= PIECES_PER_JOIN
     }
 
     /// Ends the open group early.
@@ -150,8 +163,7 @@ impl OpenRowGroup {
         let Some(limit) = plan.group_bytes else { return self.cut_within(table, plan, None) };
         // Most small tables cannot end a group by its size, which their own size shows.
         if (is_shared || table.num_rows < self.rows_left(plan))
-            && let Some(num_bytes) = whole_size(&table.columns)
-            && self.logical_bytes + num_bytes <= limit
+            && let Some(num_bytes) = self.size_if_it_fits(table, limit)
         {
             let groups = self.cut_within(table, plan, None)?;
             if self.num_rows > 0 {
@@ -166,6 +178,10 @@ impl OpenRowGroup {
             self.logical_bytes -= before[1].wrapping_sub(before[0]);
         }
         self.cut_within(table, plan, Some((&Sizes::new(&table.columns, table.location, meter)?, limit)))
+    }
+
+    fn size_if_it_fits(&self, table: &Table, limit: u64) -> Option<u64> {
+        whole_size(&table.columns).filter(|num_bytes| self.logical_bytes + num_bytes <= limit)
     }
 
     /// How many more rows the open group may have.

@@ -93,13 +93,20 @@ impl Router<'_, '_> {
         }
         let Engines { plan, meter, .. } = &self.engines;
         let progress = self.progress;
+        let leftover = |piece: &Piece| match piece {
+            Piece { ends_batch: true, .. } if is_last_batch => Leftover::Close,
+            Piece { is_own_copy: true, .. } => Leftover::Keep,
+            _ => Leftover::Copy,
+        };
         let with_group = |piece: Piece| (std::mem::take(&mut self.partitions.all[piece.partition].open_group), piece);
-        let added = threads::map(pieces.into_iter().map(with_group).collect(), true, |(mut open_group, piece)| {
+        let additions: Vec<_> = pieces.into_iter().map(with_group).collect();
+        // The other stages keep the cores busy, so a thread of the pool may take milliseconds to wake.
+        let is_parallel =
+            additions.iter().any(|(group, piece)| group.may_touch_rows(&piece.table, leftover(piece), plan));
+        let added = threads::map(additions, is_parallel, |(mut open_group, piece)| {
             progress.advance(0)?;
-            let is_last = is_last_batch && piece.ends_batch;
-            let leftover = if piece.is_own_copy { Leftover::Keep } else { Leftover::Copy };
-            let full = open_group.add(&piece.table, if is_last { Leftover::Close } else { leftover }, plan, meter)?;
-            Ok((piece.partition, is_last, open_group, full))
+            let full = open_group.add(&piece.table, leftover(&piece), plan, meter)?;
+            Ok((piece.partition, leftover(&piece) == Leftover::Close, open_group, full))
         })?;
         for (index, is_last, open_group, full) in added {
             self.partitions.all[index].open_group = open_group;
