@@ -28,7 +28,7 @@ test test-torch: CHECKS := --config profile.release.package.warpquet.overflow-ch
 # The Rust tests are few and short, so optimising the crate a second time would take far longer than they do.
 test: UNOPTIMISED := --config profile.release.package.warpquet.opt-level=0
 
-test: export PATH := $(PATH):$(SERVERS)/bin:$(SERVERS)/node_modules/.bin
+test: export PATH := $(PATH):$(BIN):$(SERVERS)/bin:$(SERVERS)/node_modules/.bin
 test: build lint docs
 	cargo test --release --locked $(CHECKS) $(UNOPTIMISED)
 	tests/simulator/run $(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=8
