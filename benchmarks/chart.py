@@ -6,6 +6,7 @@ Given another file that `read.py --output` has written, it first copies that fil
 from __future__ import annotations
 
 import argparse
+import re
 import statistics
 import sys
 from pathlib import Path
@@ -61,7 +62,6 @@ def draw(axes: Axes, title: str, rows: dict[str, Row]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path, nargs="?", default=RESULTS / "read.md")
-    parser.add_argument("--gpu", default="an H100", help="what the title calls the GPU")
     arguments = parser.parse_args()
     times = read_rows(arguments.results)
     if missing := [name for names in PANELS.values() for name in names if "cuDF" not in times.get(name, {})]:
@@ -73,7 +73,8 @@ def main() -> None:
     figure, panels = plt.subplots(1, len(PANELS), figsize=(9, 3), layout="constrained")
     for axes, (title, workloads) in zip(panels, PANELS.items(), strict=True):
         draw(axes, title, {label: times[name] for name, label in workloads.items()})
-    figure.suptitle(f"Milliseconds to read into {arguments.gpu}", fontweight="bold")
+    (gpu,) = re.findall(r"^- cuda:0: ([^,]+)", arguments.results.read_text(), re.MULTILINE)
+    figure.suptitle(f"Milliseconds to read into GPU memory, {gpu}", fontweight="bold")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
     figure.savefig(DOCS / "speed.svg", metadata={"Date": None})
 
